@@ -14,8 +14,6 @@
 #define MAX_TEAM    16
 #define MIN_TEAM    4
 #define SLOT_NAP_NS (50 * NS_PER_US)
-/* The widest pitch that every runtime accepts. */
-#define MAX_PITCH INT32_MAX
 
 unsigned mover_team_size(uint64_t cost)
 {
@@ -92,7 +90,8 @@ static void append(struct mover *mover, struct span span, struct extent io, char
 		last = &mover->extents[mover->extent_count++];
 		*last = io;
 	}
-	mover->pieces[mover->piece_count++] = (struct piece){ span, last, staged };
+	mover->covers[mover->piece_count] = last;
+	mover->pieces[mover->piece_count++] = (struct piece){ span, staged };
 }
 
 static uint64_t add_in_place(struct mover *mover, struct extent io, struct span *span)
@@ -175,78 +174,23 @@ uint64_t mover_add(struct mover *mover, const struct route_file *file, uint64_t 
 	return add_buffered(mover, file, span, size);
 }
 
-/* Adds @next to @copy if it continues it, or is one more row of it. */
-static bool extend_copy(struct copy *copy, const struct copy *next)
-{
-	size_t dst_step = (char *)next->dst - (char *)copy->dst;
-	size_t src_step = (const char *)next->src - (const char *)copy->src;
-
-	if (copy->rows == 1 && dst_step == copy->size && src_step == copy->size) {
-		copy->size += next->size;
-		return true;
-	}
-	if (next->size != copy->size)
-		return false;
-	if (copy->rows == 1) {
-		if (MIN(dst_step, src_step) < copy->size || MAX(dst_step, src_step) > MAX_PITCH)
-			return false;
-		copy->dst_pitch = dst_step;
-		copy->src_pitch = src_step;
-	} else if (dst_step != copy->rows * copy->dst_pitch ||
-		   src_step != copy->rows * copy->src_pitch) {
-		return false;
-	}
-	copy->rows++;
-	return true;
-}
-
-static struct copy copy_of(const struct piece *piece, bool write)
-{
-	char *buffer = span_ptr(&piece->span);
-
-	return (struct copy){
-		.direction = write ? COPY_TO_HOST : COPY_TO_DEVICE,
-		.dst = write ? piece->staged : buffer,
-		.src = write ? buffer : piece->staged,
-		.size = piece->span.size,
-		.rows = 1,
-	};
-}
-
 static int queue_copies(struct mover *mover)
 {
-	struct lane *lane = mover->lane;
-	const void *allocation = NULL;
-	struct copy copy = { 0 };
-	int err = 0;
+	int copies = pieces_copy(mover->transfer, mover->lane->stream, mover->pieces,
+				 mover->piece_count);
 
-	for (size_t i = 0; i < mover->piece_count && !err; i++) {
-		const struct piece *piece = &mover->pieces[i];
-		struct copy next = copy_of(piece, transfer_writes(mover->transfer));
-
-		if (!piece->staged || !next.size)
-			continue;
-		if (copy.size && piece->span.range->allocation == allocation &&
-		    extend_copy(&copy, &next))
-			continue;
-		if (copy.size)
-			err = lane->ops->copy(lane->stream, &copy);
-		copy = next;
-		allocation = piece->span.range->allocation;
-	}
-	if (copy.size && !err)
-		err = lane->ops->copy(lane->stream, &copy);
-	mover->copying |= copy.size != 0;
-	return err;
+	/* After an error too, some may have been queued. */
+	mover->copying |= copies != 0;
+	return MIN(copies, 0);
 }
 
 /*
  * A piece must not fail for a neighbour that it merely shared its I/O with, so it gets a try of its
  * own in @own. Returns the I/O that decides it.
  */
-static const struct extent *outcome_of(const struct piece *piece, bool write, struct extent *own)
+static const struct extent *outcome_of(const struct piece *piece, const struct extent *shared,
+				       bool write, struct extent *own)
 {
-	const struct extent *shared = piece->extent;
 	uint64_t block = MAX(shared->block, 1), start, end;
 
 	if (!shared->error)
@@ -273,7 +217,8 @@ static void settle_pieces(struct mover *mover)
 	struct extent own;
 
 	for (size_t i = 0; i < mover->piece_count; i++) {
-		const struct extent *io = outcome_of(&mover->pieces[i], write, &own);
+		const struct extent *io =
+			outcome_of(&mover->pieces[i], mover->covers[i], write, &own);
 		struct span *span = &mover->pieces[i].span;
 		uint64_t reached = io->offset + io->done;
 		uint64_t moved = reached - MIN(reached, span_offset(span));

@@ -6,17 +6,11 @@
 #define GPUIO_ROUTE_MOVER_H
 
 #include "gpuio/route/lane.h"
+#include "gpuio/route/piece.h"
 #include "gpuio/route/stage.h"
-#include "gpuio/route/transfer.h"
 
 /* What one read or write costs beyond its bytes, in bytes. */
 #define MOVER_CALL_COST (8 * KIB)
-
-struct piece {
-	struct span span;
-	struct extent *extent; /* the I/O that covers it */
-	char *staged;	       /* its place in the slot; NULL if the I/O is on the buffer itself */
-};
 
 struct mover {
 	struct transfer *transfer;
@@ -29,6 +23,7 @@ struct mover {
 	size_t used;		     /* of the current slot */
 	size_t piece_count, extent_count;
 	struct piece pieces[FILEIO_MAX_EXTENTS];
+	struct extent *covers[FILEIO_MAX_EXTENTS]; /* each piece's I/O */
 	struct extent extents[FILEIO_MAX_EXTENTS];
 };
 
