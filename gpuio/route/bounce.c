@@ -6,13 +6,17 @@
 /* Buffered writes to one file take turns: one thread writes while the other fetches. */
 #define BUFFERED_WRITERS 2
 /* Threads that wait for a disk are its queue, whatever the number of processors. */
-#define DIRECT_TEAM 16
-#define COLD_TEAM   12
+#define DIRECT_TEAM	16
+#define MIN_DIRECT_TEAM 4
+#define COLD_TEAM	12
 /* A shorter read from the cache is over before it could crowd others out. */
 #define MIN_COMPUTING (32 * MIB)
 /* Readahead follows each thread through a stripe. Interleaved, they would trip over its pages. */
 #define MIN_STRIPE (16 * MIB)
 #define MAX_STRIPE (128 * MIB)
+
+/* They share one team's worth of threads: a longer queue only slows the disk. */
+static atomic_uint direct_transfers;
 
 static uint64_t add(struct bounce *bounce, struct mover *mover, struct span *span, uint64_t helping)
 {
@@ -91,6 +95,8 @@ void bounce_init(struct bounce *bounce, struct transfer *transfer, uint64_t file
 	bounce->file_end = file_end;
 	bounce->helping = STAGE_SLOT_SIZE;
 	bounce->stripe = 0;
+	if (transfer->file.direct)
+		direct_transfers++;
 }
 
 void bounce_add(struct bounce *bounce, struct span span, uint64_t reasons)
@@ -130,7 +136,8 @@ void bounce_start(struct bounce *bounce)
 	team = mover_team_size(cost);
 	if (transfer->file.direct) {
 		/* One ring's worth of short ranges keeps a thread's share of the disk busy. */
-		team = MIN(MAX(bytes / MIB, spans / FILEIO_MAX_EXTENTS) ?: 1, DIRECT_TEAM);
+		team = MIN(MAX(bytes / MIB, spans / FILEIO_MAX_EXTENTS) ?: 1,
+			   MAX(DIRECT_TEAM / direct_transfers, MIN_DIRECT_TEAM));
 	} else if (transfer_writes(transfer)) {
 		team = MIN(team, BUFFERED_WRITERS);
 	} else if (transfer_reasons(transfer) & REASON(NOT_CACHED)) {
@@ -161,4 +168,11 @@ void bounce_finish(struct bounce *bounce)
 			backlog_fail(backlog, err);
 	}
 	backlog_destroy(backlog);
+	if (backlog->transfer->file.direct)
+		direct_transfers--;
+}
+
+void bounce_forget(void)
+{
+	direct_transfers = 0;
 }
