@@ -58,6 +58,17 @@ static void answer_cached(struct engine *engine, const struct notice *question)
 	gpu_unlock();
 }
 
+/* Batches come in series. Beside the team that works on one, a thread that polls costs little. */
+static uint64_t next_answer_by(const struct call *call)
+{
+	uint64_t deadline = poll_deadline(call->started_at);
+
+	if (deadline && call->order.type == ORDER_TRANSFER &&
+	    call->order.transfer.shape != SHAPE_RANGE)
+		deadline += now_ns() - call->started_at;
+	return deadline;
+}
+
 static void handle(struct watch *watch, const struct notice *notice)
 {
 	struct engine *engine = watch->engine;
@@ -75,7 +86,7 @@ static void handle(struct watch *watch, const struct notice *notice)
 
 	if (call) {
 		watch->serving = true;
-		watch->poll_until = poll_deadline(call->started_at);
+		watch->poll_until = next_answer_by(call);
 		call->result = *notice;
 		call->answered(call);
 	} else if (notice->type == NOTICE_RESULT) {
@@ -123,7 +134,7 @@ static short look_over(struct watch *watch)
 
 static bool await_events(const struct watch *watch, struct pollfd fds[2], int timeout_ms)
 {
-	while (now_ns() < watch->poll_until)
+	while (keep_polling(watch->poll_until))
 		if (poll(fds, 2, 0) > 0)
 			return true;
 	return poll(fds, 2, timeout_ms) > 0;

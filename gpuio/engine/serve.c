@@ -126,7 +126,7 @@ static struct job *await_job(uint64_t poll_until)
 	struct epoll_event event;
 
 	if (!job && poll_until && !atomic_flag_test_and_set(&pool.polling)) {
-		while (!job && now_ns() < poll_until)
+		while (!job && keep_polling(poll_until))
 			if (epoll_wait(pool.epoll, &event, 1, 0) > 0)
 				job = take_job();
 		atomic_flag_clear(&pool.polling);

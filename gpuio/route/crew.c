@@ -1,5 +1,6 @@
 #include "gpuio/route/crew.h"
 
+#include <stdatomic.h>
 #include <utlist.h>
 
 #include "gpuio/util/base.h"
@@ -7,11 +8,15 @@
 
 #define MAX_THREADS 48
 #define LINGER_NS   (10 * NS_PER_S)
+/* Brief tasks that come closer together than this are worth polling for. */
+#define STREAK_NS NS_PER_MS
 
 /* The last thread to rest is the first to be woken, while its caches are still warm. */
 struct sleeper {
 	pthread_cond_t wake;
-	bool woken;
+	atomic_bool woken;
+	bool in_streak;
+	uint64_t poll_until;
 	struct sleeper *prev, *next;
 };
 
@@ -24,14 +29,25 @@ static struct crew {
 	unsigned computing; /* the owners and helpers of such tasks */
 } crew = { .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .helper_left = PTHREAD_COND_INITIALIZER };
 
+static void poll_for_task(const struct sleeper *self)
+{
+	pthread_mutex_unlock(&crew.lock);
+	while (!self->woken && keep_polling(self->poll_until))
+		;
+	pthread_mutex_lock(&crew.lock);
+}
+
 static bool wait_for_task(struct sleeper *self)
 {
-	uint64_t deadline = now_ns() + LINGER_NS;
+	uint64_t began = now_ns();
 
 	self->woken = false;
 	DL_PREPEND(crew.sleepers, self);
-	while (!self->woken && cond_wait_until(&self->wake, &crew.lock, deadline))
+	if (self->in_streak && self->poll_until > began)
+		poll_for_task(self);
+	while (!self->woken && cond_wait_until(&self->wake, &crew.lock, began + LINGER_NS))
 		;
+	self->in_streak = now_ns() - began < STREAK_NS;
 	if (!self->woken)
 		DL_DELETE(crew.sleepers, self);
 	return self->woken;
@@ -51,8 +67,9 @@ static struct crew_task *next_task(void)
 	return task;
 }
 
-static void help_once(struct crew_task *task)
+static void help_once(struct sleeper *self, struct crew_task *task)
 {
+	uint64_t began = now_ns();
 	bool computes = task->computes;
 
 	/* To the back of the line, so that tasks share the threads. */
@@ -64,6 +81,7 @@ static void help_once(struct crew_task *task)
 	pthread_mutex_unlock(&crew.lock);
 
 	task->help(task);
+	self->poll_until = task->brief ? poll_deadline(began) : 0;
 
 	pthread_mutex_lock(&crew.lock);
 	crew.computing -= computes;
@@ -80,7 +98,7 @@ static void *serve(UNUSED void *arg)
 	pthread_mutex_lock(&crew.lock);
 	do {
 		while ((task = next_task()))
-			help_once(task);
+			help_once(&self, task);
 	} while (wait_for_task(&self));
 	crew.threads--;
 	pthread_mutex_unlock(&crew.lock);

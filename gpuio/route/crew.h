@@ -10,6 +10,7 @@
 /* Zero it and set @help, which returns when it finds nothing left to do. */
 struct crew_task {
 	void (*help)(struct crew_task *task);
+	bool brief; /* optional: another like it may follow sooner than a sleeper would wake */
 	bool recruited, computes;
 	unsigned wanted, active;
 	struct crew_task *prev, *next;

@@ -11,7 +11,7 @@
 #include "gpuio/util/error.h"
 
 #define SHORT_REQUEST_NS (2 * NS_PER_MS)
-#define POLL_NS		 (250 * NS_PER_US)
+#define POLL_NS		 (400 * NS_PER_US)
 #define POLL_PROCESSORS	 8
 
 static int create(pthread_t *thread, void *(*run)(void *), void *arg)
@@ -84,4 +84,12 @@ uint64_t poll_deadline(uint64_t request_began)
 	if (now - request_began > SHORT_REQUEST_NS || processor_count() < POLL_PROCESSORS)
 		return 0;
 	return now + POLL_NS;
+}
+
+bool keep_polling(uint64_t deadline)
+{
+	if (now_ns() >= deadline)
+		return false;
+	sched_yield();
+	return true;
 }

@@ -26,4 +26,7 @@ unsigned processor_count(void);
  */
 uint64_t poll_deadline(uint64_t request_began);
 
+/* False once @deadline has passed. Until then it lets any other thread have this processor. */
+bool keep_polling(uint64_t deadline);
+
 #endif
