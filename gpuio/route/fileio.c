@@ -119,6 +119,15 @@ static bool read_cached(struct extent *extents, size_t count)
 	return true;
 }
 
+bool fileio_read_cached(int fd, char *buffer, size_t size, uint64_t offset)
+{
+	ssize_t n = preadv2(fd, &(struct iovec){ buffer, size }, 1, offset, RWF_NOWAIT);
+
+	if (n < 0 && errno == EOPNOTSUPP)
+		n = pread(fd, buffer, size, offset);
+	return n == (ssize_t)size;
+}
+
 static int lifeline = -1;
 
 void route_set_lifeline(int fd)

@@ -36,6 +36,9 @@ struct ring {
 /* Returns false if a ring would have helped and there is none. Records no sentence. */
 bool fileio_run(struct ring *ring, bool write, struct extent *extents, size_t count);
 
+/* Whether all @size bytes could be read, without waiting for a disk if the filesystem can tell. */
+bool fileio_read_cached(int fd, char *buffer, size_t size, uint64_t offset);
+
 /* One extent, by blocking calls. */
 void fileio_finish(bool write, struct extent *extent);
 

@@ -4,7 +4,7 @@
 
 #include "gpuio/device/device.h"
 
-#define LANE_EVENTS 4
+#define LANE_EVENTS 8
 
 struct lane {
 	const struct device_ops *ops;
@@ -12,7 +12,7 @@ struct lane {
 	struct device_scope scope;
 	struct device_stream *stream;
 	struct device_stream *more_streams[LANE_EVENTS]; /* made by lane_widen() */
-	uint64_t nap_ns; /* what the pagecache route has learnt of the link */
+	uint64_t nap_ns;				 /* what flights have learnt of the link */
 	struct device_event *events[LANE_EVENTS];
 	struct lane *next;
 };

@@ -1,9 +1,14 @@
-/* Reads many small files by name: each thread of a team opens a few, and packs them into a slot. */
+/*
+ * Reads many files by name. Small cached ones go to a GPU by the belt. For the rest, each thread of
+ * a team opens a few and packs them into a slot of its own.
+ */
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "gpuio/route/belt.h"
 #include "gpuio/route/crew.h"
 #include "gpuio/route/mover.h"
 
@@ -15,10 +20,14 @@
 #define OPEN_COST (32 * KIB)
 /* From this size a file gets a transfer, and a team, of its own. */
 #define LARGE_FILE (8 * MIB)
+/* A longer file is worth a copy of its own. */
+#define MAX_ON_BELT (256 * KIB)
 
 struct reading {
 	struct transfer *transfer;
 	struct crew_task task;
+	struct range **ranges; /* those that are left to the team */
+	size_t count;
 	atomic_size_t next;
 	unsigned team;
 };
@@ -72,6 +81,19 @@ static bool is_final(const struct transfer *transfer, const char *name, int err)
 		return -errno == err && (err == -ENOENT || err == -ENOTDIR);
 	close(fd);
 	return err == -EISDIR || err == -EINVAL;
+}
+
+static uint64_t size_within(const struct range *range, const struct stat *st)
+{
+	return MIN(range->size, st->st_size - MIN((uint64_t)st->st_size, range->offset));
+}
+
+static void end_with_file(struct transfer *transfer, struct span *span, const struct stat *st)
+{
+	span->range->file_size = st->st_size;
+	span->size = size_within(span->range, st);
+	if (span->size < span->range->size)
+		transfer_cut(transfer, span->range, span->size, 0);
 }
 
 static void flush(struct reader *reader)
@@ -150,10 +172,7 @@ static void read_file(struct reader *reader, struct range *range)
 		transfer_cut(transfer, range, 0, file.fd);
 		return;
 	}
-	range->file_size = st.st_size;
-	span.size = MIN(span.size, range->file_size - MIN(range->file_size, range->offset));
-	if (span.size < range->size)
-		transfer_cut(transfer, range, span.size, 0);
+	end_with_file(transfer, &span, &st);
 	if (span.size >= LARGE_FILE)
 		read_large(reader, &file, span);
 	else
@@ -166,7 +185,7 @@ static void read_file(struct reader *reader, struct range *range)
  */
 static size_t claim_run(struct reading *reading, size_t *first)
 {
-	size_t count = reading->transfer->count, run;
+	size_t count = reading->count, run;
 
 	*first = reading->next;
 	do
@@ -179,12 +198,11 @@ static size_t claim_run(struct reading *reading, size_t *first)
 static void work(struct crew_task *task)
 {
 	struct reader reader = { .reading = container_of(task, struct reading, task) };
-	struct transfer *transfer = reader.reading->transfer;
 	size_t first, run;
 
 	while ((run = claim_run(reader.reading, &first))) {
 		for (size_t i = first; i < first + run; i++)
-			read_file(&reader, &transfer->ranges[i]);
+			read_file(&reader, reader.reading->ranges[i]);
 		flush(&reader);
 		if (stage_wanted())
 			give_up_stage(&reader);
@@ -192,20 +210,105 @@ static void work(struct crew_task *task)
 	give_up_stage(&reader);
 }
 
-int route_read_named(struct transfer *transfer)
+static void leave_to_team(void *arg, struct span span)
 {
-	struct reading reading = { .transfer = transfer, .task.help = work };
+	struct reading *reading = arg;
+
+	reading->ranges[reading->count++] = span.range;
+}
+
+/* A file that fails here, or has to wait for the disk, is opened again by the team. */
+static bool read_if_cached(void *arg, struct piece *piece)
+{
+	struct transfer *transfer = ((struct reading *)arg)->transfer;
+	const struct range *range = piece->span.range;
+	struct stat st;
+	int fd = open_regular(transfer, range->name, &st);
+	bool read;
+
+	if (fd < 0)
+		return false;
+	read = fileio_read_cached(fd, piece->staged, size_within(range, &st), range->offset);
+	close(fd);
+	if (read)
+		end_with_file(transfer, &piece->span, &st);
+	return read;
+}
+
+static unsigned team_for(const struct reading *reading)
+{
 	uint64_t cost = 0;
 
+	for (size_t i = 0; i < reading->count; i++)
+		cost += MIN(reading->ranges[i]->size, STAGE_SLOT_SIZE) + OPEN_COST;
+	return MIN(mover_team_size(cost), reading->count / MIN_RUN + 1);
+}
+
+/* Takes what it can out of reading->ranges. */
+static void use_belt(struct reading *reading, unsigned team)
+{
+	struct belt_job job = {
+		.transfer = reading->transfer,
+		.tray_size = STAGE_SLOT_SIZE,
+		.helpers = team - 1,
+		.brief = true,
+		.fill = read_if_cached,
+		.leave = leave_to_team,
+		.arg = reading,
+	};
+	struct belt *belt;
+
+	if (flights_create(job.transfer, &job.flights))
+		return;
+	if (!belt_create(&job, &belt)) {
+		reading->count = 0;
+		for (size_t i = 0; i < job.transfer->count; i++) {
+			struct span span = { &job.transfer->ranges[i], 0,
+					     job.transfer->ranges[i].size };
+
+			if (span.size && span.size <= MAX_ON_BELT)
+				belt_add(belt, span);
+			else
+				leave_to_team(reading, span);
+		}
+		belt_finish(belt);
+	}
+	flights_finish(job.flights);
+}
+
+static void read_all(struct reading *reading)
+{
+	struct transfer *transfer = reading->transfer;
+	unsigned team;
+
+	for (; reading->count < transfer->count; reading->count++)
+		reading->ranges[reading->count] = &transfer->ranges[reading->count];
+	team = team_for(reading);
+	if (team > 1 && !transfer_on_host(transfer))
+		use_belt(reading, team);
+
+	reading->team = team_for(reading);
+	crew_recruit(&reading->task, reading->team - 1);
+	work(&reading->task);
+	crew_dismiss(&reading->task);
+}
+
+int route_read_named(struct transfer *transfer)
+{
+	struct reading reading = {
+		.transfer = transfer,
+		.task = { .help = work, .brief = true },
+		.ranges = calloc(transfer->count + 1, sizeof(struct range *)),
+	};
+
 	transfer_begin(transfer);
-	for (size_t i = 0; i < transfer->count; i++)
-		cost += MIN(transfer->ranges[i].size, STAGE_SLOT_SIZE) + OPEN_COST;
-	reading.team = MIN(mover_team_size(cost), transfer->count / MIN_RUN + 1);
 	transfer_explain(transfer,
 			 transfer_on_host(transfer) ? REASON(HOST_BUFFER) : REASON(SMALL));
-
-	crew_recruit(&reading.task, reading.team - 1);
-	work(&reading.task);
-	crew_dismiss(&reading.task);
+	if (reading.ranges)
+		read_all(&reading);
+	else
+		for (size_t i = 0; i < transfer->count; i++)
+			transfer_cut(transfer, &transfer->ranges[i], 0, out_of_memory());
+	free(reading.ranges);
 	return transfer_end(transfer);
 }

@@ -21,6 +21,9 @@
 /* What one thread bounces, and what the link takes, in bytes a nanosecond. */
 #define THREAD_RATE 3
 #define LINK_RATE   45
+/* A shorter read is over before pinning and its assistants have got into their stride. */
+#define MIN_ASSISTED		(256 * MIB)
+#define MIN_ASSISTED_PROCESSORS 4
 
 /* Transfers in progress that may use windows. */
 static atomic_uint readers;
@@ -28,6 +31,7 @@ static atomic_uint readers;
 struct plan {
 	struct transfer *transfer;
 	struct stat st;		  /* zero unless it was needed */
+	uint64_t bytes;		  /* of all ranges */
 	struct window_file *file; /* NULL if no window may be used, */
 	uint64_t windowless;	  /* for these reasons */
 	bool kernel_refuses;	  /* to tell this process what is cached */
@@ -80,22 +84,52 @@ static void plan_unpinned(struct plan *plan, struct span span, uint64_t reasons)
 
 static uint64_t open_pagecache(struct plan *plan)
 {
-	if (!plan->pagecache && pagecache_create(plan->transfer, &plan->pagecache))
+	if (!plan->pagecache && pagecache_create(&plan->bounce, &plan->pagecache))
 		return REASON(PIN_FAILED);
 	/* The disk works while the cached part is copied. */
 	bounce_start(&plan->bounce);
 	return 0;
 }
 
-/*
- * Pinning does not scale with threads, and holds up every other copy of the process while it runs.
- * Where a team of threads is quicker it makes the first reads, and the pinning follows.
- */
-static bool should_defer(enum window_demand demand)
+enum pinning {
+	PIN_NOW,
+	PIN_ASSISTED, /* now, while threads fill what that leaves of the link */
+	PIN_LATER,    /* a team of threads makes this read */
+};
+
+/* Pinning does not scale with threads, and holds up every other copy of the process. */
+static enum pinning choose_pinning(const struct plan *plan, enum window_demand demand)
 {
 	unsigned team_rate = MIN(processor_count() * THREAD_RATE, LINK_RATE);
+	unsigned rate = pin_rate() / MAX(readers, 1);
 
-	return demand == DEMAND_SOME && pin_rate() / MAX(readers, 1) < team_rate;
+	if (demand == DEMAND_STEADY)
+		return PIN_NOW;
+	/* Unpinning another window first waits for all copies. */
+	if (!window_room_to_spare())
+		rate /= 2;
+	else if (readers == 1 && processor_count() >= MIN_ASSISTED_PROCESSORS &&
+		 MIN(plan->bytes, (uint64_t)plan->st.st_size) >= MIN_ASSISTED)
+		return PIN_ASSISTED;
+	return rate < team_rate ? PIN_LATER : PIN_NOW;
+}
+
+/* A cached span whose window is worth pinning. Returns 0, or the reasons why it was not taken. */
+static uint64_t plan_pinnable(struct plan *plan, struct span span, enum pinning pinning)
+{
+	uint64_t reasons = pinning == PIN_LATER ? 0 : open_pagecache(plan);
+
+	if (reasons)
+		return reasons;
+	if (pinning == PIN_LATER) {
+		bounce_add(&plan->bounce, span, 0);
+		bounce_start(&plan->bounce);
+	} else if (pinning == PIN_NOW || !pagecache_delegate(plan->pagecache, span)) {
+		return pagecache_pin_and_copy(plan->pagecache, plan->file, span);
+	}
+	transfer_explain(plan->transfer, REASON(PIN_DEFERRED));
+	window_defer(plan->file, span_offset(&span), transfer_device(plan->transfer));
+	return 0;
 }
 
 static void plan_window(struct plan *plan, struct span span)
@@ -117,14 +151,8 @@ static void plan_window(struct plan *plan, struct span span)
 	} else if (!is_cached(plan, start, MIN(WINDOW_SIZE, plan->st.st_size - start))) {
 		plan_uncached(plan, span);
 		return;
-	} else if (should_defer(demand)) {
-		window_defer(plan->file, start, transfer_device(plan->transfer));
-		bounce_add(&plan->bounce, span, REASON(PIN_DEFERRED));
-		bounce_start(&plan->bounce);
-		return;
 	} else {
-		reasons = open_pagecache(plan)
-				  ?: pagecache_pin_and_copy(plan->pagecache, plan->file, span);
+		reasons = plan_pinnable(plan, span, choose_pinning(plan, demand));
 	}
 	if (reasons) {
 		plan->windowless = reasons;
@@ -226,6 +254,8 @@ static void plan_begin(struct plan *plan)
 	    !transfer_on_host(transfer))
 		plan->windowless = catalog_get(file, &plan->st,
 					       transfer_device(transfer)->ops->kind, &plan->file);
+	for (size_t i = 0; plan->file && i < transfer->count; i++)
+		plan->bytes += transfer->ranges[i].size;
 	readers += plan->file != NULL;
 	bounce_init(&plan->bounce, transfer, plan->st.st_size);
 	p2p_init(&plan->p2p, transfer, &plan->bounce);

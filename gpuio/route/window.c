@@ -333,6 +333,16 @@ void window_heed_pressure(void)
 	unlock();
 }
 
+bool window_room_to_spare(void)
+{
+	bool room;
+
+	pthread_mutex_lock(&cache.lock);
+	room = cache.held + WINDOW_SIZE <= limit();
+	pthread_mutex_unlock(&cache.lock);
+	return room;
+}
+
 uint64_t window_limit(void)
 {
 	uint64_t bytes;

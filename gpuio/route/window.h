@@ -67,6 +67,9 @@ void window_set_budget(uint64_t bytes);
 /* Lowers the limit if memory is short, and raises it again afterwards. Call it regularly. */
 void window_heed_pressure(void);
 
+/* Whether one more window can be pinned without dropping another. */
+bool window_room_to_spare(void);
+
 /* What memory pressure leaves of the budget. */
 uint64_t window_limit(void);
 

@@ -5,6 +5,7 @@ import errno
 import mmap
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import _library as lib
@@ -134,6 +135,57 @@ def test_read_files(bench, where, sizes):
     assert results == [(min(len(data), slot), len(data)) for data in files]
     assert lib.report().daemon == (lib.report().done if where == "path" else 0)
     buffer.expect(*((i * slot, data[:slot]) for i, data in enumerate(files)))
+
+
+def samples(bench, count, size):
+    """Files, and the requests that put them end to end in a buffer."""
+    buffer = bench.buffer(count * size)
+    for i in range(count):
+        bench.mount.create(f"samples/{i}", DATA[i * size : (i + 1) * size])
+    return buffer, [(f"samples/{i}", buffer.ptr + i * size, size, 0) for i in range(count)]
+
+
+@needs_double
+@pytest.mark.parametrize("count, size", [(256, 56 * KIB), (3000, 100)])
+def test_cached_files_share_copies_whichever_thread_read_them(nvidia, count, size):
+    nvidia.remount(env={"GPUIOFS_TEST_PROCESSORS": "16"})
+    buffer, wanted = samples(nvidia, count, size)
+    assert lib.read_files(nvidia.mount.path, wanted) == (count, [(size, size)] * count)
+    assert 0 < nvidia.runtime.counters(nvidia.engine.pid).copies <= count // 20
+    buffer.expect((0, DATA[: count * size]))
+
+
+def test_cold_long_and_bad_files_may_lie_among_cached_ones(gpu):
+    size = 20 * KIB
+    buffer, wanted = samples(gpu, 200, size)
+    long = gpu.mount.create("long", DATA[100 * size : 120 * size])
+    os.mkfifo(long.with_name("fifo"))
+    for name, *_ in wanted[3::7]:
+        drop_cache(gpu.mount.path / name)
+    wanted[100:120] = [("long", wanted[100][1], 20 * size, 0)]
+    wanted[50:52] = [("missing", *wanted[50][1:]), ("fifo", *wanted[51][1:])]
+    count, results = lib.read_files(gpu.mount.path, wanted, REQUIRE_DAEMON)
+    expected = [room for _, _, room, _ in wanted]
+    expected[50:52] = -errno.ENOENT, -errno.EINVAL
+    assert (count, [result for result, _ in results]) == (len(wanted) - 2, expected)
+    assert lib.report().routes == {"bounce": 198 * size}
+    buffer.expect((0, DATA[: 50 * size]), (52 * size, DATA[52 * size : 200 * size]))
+
+
+def test_batches_of_files_that_want_more_than_the_bounce_pool_take_turns(gpu):
+    count, size = 96, 256 * KIB
+    first, wanted = samples(gpu, count, size)
+    buffers = [first, *(gpu.buffer(first.size) for _ in range(11))]
+
+    def read(buffer):
+        mine = [(name, ptr - first.ptr + buffer.ptr, *rest) for name, ptr, *rest in wanted]
+        return lib.read_files(gpu.mount.path, mine, REQUIRE_DAEMON)[0]
+
+    with ThreadPoolExecutor(len(buffers)) as pool:
+        assert list(pool.map(read, buffers)) == [count] * len(buffers)
+    for buffer in buffers:
+        buffer.expect((0, DATA[: count * size]))
+    assert gpu.engine.staging_bytes <= 256 * MIB
 
 
 def test_read_files_takes_large_files_offsets_and_mere_sizes(bench):

@@ -3,6 +3,7 @@
 import mmap
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import _library as lib
@@ -15,6 +16,7 @@ WINDOW = 32 * MIB
 DATA = random_bytes(3 * WINDOW + 9 * MIB + 5)
 NOBODY = 65534
 FEW = {"GPUIOFS_TEST_PROCESSORS": "0"}  # so that pinning is never put off
+MANY = {"GPUIOFS_TEST_PROCESSORS": "16"}
 
 
 def settled_file(gpu, data=DATA, **options):
@@ -208,7 +210,7 @@ def test_a_runtime_that_will_not_pin_costs_only_speed(gpu):
 
 
 def test_with_processors_to_spare_a_first_read_is_pinned_afterwards(gpu):
-    gpu.remount(env={"GPUIOFS_TEST_PROCESSORS": "16"})
+    gpu.remount(env=MANY)
     file, buffer = settled_file(gpu), gpu.buffer(len(DATA))
     file.read(buffer.ptr, len(DATA))
     assert lib.report().routes == {"bounce": len(DATA)} and "pin-deferred" in lib.report().reasons
@@ -218,6 +220,54 @@ def test_with_processors_to_spare_a_first_read_is_pinned_afterwards(gpu):
     file.read(buffer.ptr, len(DATA))
     assert lib.report().routes == {"pagecache": len(DATA)}
     buffer.expect((0, DATA))
+
+
+def long_read(gpu, options=""):
+    """A file that is long enough for its first read to be assisted, and a buffer for it."""
+    gpu.remount(options, MANY)
+    data = DATA * 3
+    file, buffer = settled_file(gpu, data), gpu.buffer(len(data))
+    file.backing.read_bytes()
+    return file, buffer, data
+
+
+def test_a_long_first_read_is_shared_between_pinning_and_threads(gpu):
+    file, buffer, data = long_read(gpu)
+    assert file.read(buffer.ptr + 1, len(data) - 1, 9) == len(data) - 9
+    report = lib.report()
+    assert report.routes.keys() == {"pagecache", "bounce"} and "pin-deferred" in report.reasons
+    assert sum(report.routes.values()) == len(data) - 9
+    buffer.expect((1, data[9:]))
+    wait_until(lambda: gpu.engine.pinned_bytes >= len(data), "the rest to be pinned")
+
+
+def test_a_long_first_read_drops_no_window_to_make_room(nvidia):
+    file, buffer, data = long_read(nvidia, "pin_budget=64M")
+    assert file.read(buffer.ptr, len(data)) == len(data)
+    assert lib.report().routes["pagecache"] == 2 * WINDOW
+    buffer.expect((0, data))
+
+
+@needs_double
+def test_what_the_threads_of_a_first_read_find_missing_is_read_again(nvidia):
+    """The engine stalls in pinning the first bounce buffer, after it has looked at the file."""
+    file, buffer, data = long_read(nvidia)
+    with ThreadPoolExecutor() as pool, nvidia.runtime.inject("pin", "hang") as fault:
+        read = pool.submit(file.read, buffer.ptr, len(data))
+        fault.wait()
+        os.truncate(file.backing, 9 * MIB + 1)
+    assert read.result() == 9 * MIB + 1
+    buffer.expect((0, data[: 9 * MIB + 1]))
+
+
+@needs_double
+@pytest.mark.parametrize("nth", [1, 12])
+def test_a_copy_that_fails_in_a_long_first_read_is_made_again(nvidia, nth):
+    file, buffer, data = long_read(nvidia)
+    with nvidia.runtime.inject("dma", code=700, nth=nth) as fault:
+        assert file.read(buffer.ptr, len(data)) == len(data) and fault.fired
+    assert nvidia.stats.engine_failures == 1
+    buffer.expect((0, data))
 
 
 @needs_double
