@@ -35,7 +35,7 @@ enum gpuiofs_reason {
 	GPUIOFS_REASON_FILE_CHANGING,	/* open for writing, or changed in the last two seconds */
 	GPUIOFS_REASON_PIN_BUDGET,	/* pin_budget is used up, or memory is short */
 	GPUIOFS_REASON_PIN_FAILED,	/* the runtime would not pin the page cache */
-	GPUIOFS_REASON_PIN_DEFERRED,	/* threads were quicker, and pinning follows */
+	GPUIOFS_REASON_PIN_DEFERRED,	/* threads read it, and pinning follows */
 	GPUIOFS_REASON_NO_P2P,		/* this machine, mount or memory has none */
 	GPUIOFS_REASON_P2P_REFUSED,	/* by the vendor's driver, for this file */
 	GPUIOFS_REASON_P2P_MISMATCH,	/* it delivered wrong bytes, and is off */

@@ -22,6 +22,8 @@
 #define LARGE_FILE (8 * MIB)
 /* A longer file is worth a copy of its own. */
 #define MAX_ON_BELT (256 * KIB)
+/* Each tray costs the link a few microseconds, and the last is copied when all else is done. */
+#define TRAY_SIZE MIB
 
 struct reading {
 	struct transfer *transfer;
@@ -249,7 +251,7 @@ static void use_belt(struct reading *reading, unsigned team)
 {
 	struct belt_job job = {
 		.transfer = reading->transfer,
-		.tray_size = STAGE_SLOT_SIZE,
+		.tray_size = TRAY_SIZE,
 		.helpers = team - 1,
 		.brief = true,
 		.fill = read_if_cached,

@@ -24,6 +24,8 @@
 /* A shorter read is over before pinning and its assistants have got into their stride. */
 #define MIN_ASSISTED		(256 * MIB)
 #define MIN_ASSISTED_PROCESSORS 4
+/* The bounce pool has trays for this many. */
+#define MAX_ASSISTED_READERS 2
 
 /* Transfers in progress that may use windows. */
 static atomic_uint readers;
@@ -97,6 +99,12 @@ enum pinning {
 	PIN_LATER,    /* a team of threads makes this read */
 };
 
+static bool suits_assistants(const struct plan *plan)
+{
+	return MIN(plan->bytes, (uint64_t)plan->st.st_size) >= MIN_ASSISTED &&
+	       processor_count() >= MIN_ASSISTED_PROCESSORS && readers <= MAX_ASSISTED_READERS;
+}
+
 /* Pinning does not scale with threads, and holds up every other copy of the process. */
 static enum pinning choose_pinning(const struct plan *plan, enum window_demand demand)
 {
@@ -108,8 +116,7 @@ static enum pinning choose_pinning(const struct plan *plan, enum window_demand d
 	/* Unpinning another window first waits for all copies. */
 	if (!window_room_to_spare())
 		rate /= 2;
-	else if (readers == 1 && processor_count() >= MIN_ASSISTED_PROCESSORS &&
-		 MIN(plan->bytes, (uint64_t)plan->st.st_size) >= MIN_ASSISTED)
+	else if (suits_assistants(plan))
 		return PIN_ASSISTED;
 	return rate < team_rate ? PIN_LATER : PIN_NOW;
 }

@@ -127,7 +127,7 @@ class Benchmark(contextlib.ExitStack):
         return min(tried, key=lambda pair: pair[0])[1] if tried else sweep[0]
 
     def compare(self, case, loaders, rounds, trial_shards=None):
-        """Tunes the loaders, then takes their rounds in turn."""
+        """Tunes the loaders, then takes their rounds in turn. Returns their settings."""
         chosen = {name: self.tune(case, name, trial_shards) for name in loaders}
         times = {name: [] for name in loaders}
         for number in range(rounds):
@@ -137,6 +137,7 @@ class Benchmark(contextlib.ExitStack):
                 if len(times[name]) == rounds:
                     label = describe(name, chosen[name])
                     self.medians[case, name] = self.report(label, times[name])
+        return chosen
 
     def judge(self, case, rival, least, rival_case=None):
         ours, theirs = (
@@ -155,7 +156,11 @@ class Benchmark(contextlib.ExitStack):
         self.start_engine()
         loaders = [name for name in SWEEPS["uncached"] if name in self.workers]
         loaders.sort(key="safetensors".__eq__)  # the slowest, and so the first to give up
-        self.compare("uncached", loaders, self.options.disk_rounds, self.shards[1:2])
+        rounds = self.options.disk_rounds
+        chosen = self.compare("uncached", loaders, rounds, self.shards[1:2])
+        (other,) = (each for each in SWEEPS["uncached"]["gpuiofs"] if each != chosen["gpuiofs"])
+        times = [self.time("uncached", "gpuiofs", other) for _ in range(rounds)]
+        self.report(describe("gpuiofs", other), times)
         self.judge("uncached", "disk", 0.95)
         for rival in (*PEERS, "safetensors"):
             self.judge("uncached", rival, 1)
