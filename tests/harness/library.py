@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import inspect
+import mmap
 import os
 import pickle
 import subprocess
@@ -17,6 +18,7 @@ from harness import _library as lib
 from harness.mount import SANITIZER_REPORT
 
 GUARD, FILL = 4096, 0xA5
+MAP_LOCKED = 0x2000
 
 
 def random_bytes(size, seed=None):
@@ -31,6 +33,15 @@ def settle(path):
 def drop_cache(path):
     """Makes a file on a mount cold."""
     lib.ioctl_on(path, "evict", flags=1)
+
+
+def kept_cached(path):
+    """A mapping that keeps the file in the page cache, on machines that reclaim idle pages."""
+    with open(path, "rb") as file:
+        try:
+            return mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | MAP_LOCKED, mmap.PROT_READ)
+        except (BlockingIOError, PermissionError):  # RLIMIT_MEMLOCK
+            return mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
 
 
 @contextlib.contextmanager

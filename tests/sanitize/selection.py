@@ -62,6 +62,8 @@ SERIAL = (
     "python/",
     "transfers/test_pagecache.py::test_a_cold_file",
     "transfers/test_pagecache.py::test_cached_reads_need",
+    "transfers/test_pagecache.py::test_a_long_first_read_drops",
+    "transfers/test_pagecache.py::test_a_copy_that_fails",
 )
 
 # These read into the same bytes many times at once, to make a transfer last. ThreadSanitizer

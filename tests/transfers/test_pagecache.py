@@ -9,7 +9,7 @@ import pytest
 from harness import _library as lib
 from harness._library import MIB
 from harness.gpu import needs_double
-from harness.library import drop_cache, random_bytes, settle
+from harness.library import drop_cache, kept_cached, random_bytes, settle
 from harness.mount import wait_until
 
 WINDOW = 32 * MIB
@@ -227,7 +227,7 @@ def long_read(gpu, options=""):
     gpu.remount(options, MANY)
     data = DATA * 3
     file, buffer = settled_file(gpu, data), gpu.buffer(len(data))
-    file.backing.read_bytes()
+    gpu.cleanup.enter_context(kept_cached(file.backing))
     return file, buffer, data
 
 
@@ -244,7 +244,7 @@ def test_a_long_first_read_is_shared_between_pinning_and_threads(gpu):
 def test_a_long_first_read_drops_no_window_to_make_room(nvidia):
     file, buffer, data = long_read(nvidia, "pin_budget=64M")
     assert file.read(buffer.ptr, len(data)) == len(data)
-    assert lib.report().routes["pagecache"] == 2 * WINDOW
+    assert lib.report().routes.get("pagecache") == 2 * WINDOW, lib.report()
     buffer.expect((0, data))
 
 
