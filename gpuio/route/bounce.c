@@ -6,17 +6,13 @@
 /* Buffered writes to one file take turns: one thread writes while the other fetches. */
 #define BUFFERED_WRITERS 2
 /* Threads that wait for a disk are its queue, whatever the number of processors. */
-#define DIRECT_TEAM	16
-#define MIN_DIRECT_TEAM 4
-#define COLD_TEAM	12
-/* A shorter read from the cache is over before it could crowd others out. */
-#define MIN_COMPUTING (32 * MIB)
+#define DIRECT_TEAM CREW_DISK_QUEUE
+#define COLD_TEAM   12
+/* A shorter read is over before it could crowd others out. */
+#define MIN_LONG (32 * MIB)
 /* Readahead follows each thread through a stripe. Interleaved, they would trip over its pages. */
 #define MIN_STRIPE (16 * MIB)
 #define MAX_STRIPE (128 * MIB)
-
-/* They share one team's worth of threads: a longer queue only slows the disk. */
-static atomic_uint direct_transfers;
 
 static uint64_t add(struct bounce *bounce, struct mover *mover, struct span *span, uint64_t helping)
 {
@@ -95,8 +91,6 @@ void bounce_init(struct bounce *bounce, struct transfer *transfer, uint64_t file
 	bounce->file_end = file_end;
 	bounce->helping = STAGE_SLOT_SIZE;
 	bounce->stripe = 0;
-	if (transfer->file.direct)
-		direct_transfers++;
 }
 
 void bounce_add(struct bounce *bounce, struct span span, uint64_t reasons)
@@ -121,7 +115,7 @@ void bounce_start(struct bounce *bounce)
 	struct backlog *backlog = &bounce->backlog;
 	const struct transfer *transfer = backlog->transfer;
 	uint64_t bytes, cost, helping = mover_slot_size(transfer);
-	bool computes = false;
+	enum crew_need need = CREW_NOTHING;
 	size_t spans;
 	unsigned team;
 
@@ -136,23 +130,20 @@ void bounce_start(struct bounce *bounce)
 	team = mover_team_size(cost);
 	if (transfer->file.direct) {
 		/* One ring's worth of short ranges keeps a thread's share of the disk busy. */
-		team = MIN(MAX(bytes / MIB, spans / FILEIO_MAX_EXTENTS) ?: 1,
-			   MAX(DIRECT_TEAM / direct_transfers, MIN_DIRECT_TEAM));
+		team = MIN(MAX(bytes / MIB, spans / FILEIO_MAX_EXTENTS) ?: 1, DIRECT_TEAM);
+		need = transfer_writes(transfer) ? CREW_NOTHING : CREW_DISK;
 	} else if (transfer_writes(transfer)) {
 		team = MIN(team, BUFFERED_WRITERS);
 	} else if (transfer_reasons(transfer) & REASON(NOT_CACHED)) {
 		team = MAX(team, MIN(bytes / MIN_STRIPE, COLD_TEAM));
 		bounce->stripe = stripe_for(bytes, team);
 	} else {
-		computes = bytes >= MIN_COMPUTING;
+		need = CREW_PROCESSOR;
 	}
 	while (team > 1 && helping > MIN_HELPING && helping * team > cost)
 		helping /= 2;
 	bounce->helping = helping;
-	if (computes)
-		crew_recruit_computing(&backlog->task, team - 1);
-	else
-		crew_recruit(&backlog->task, team - 1);
+	crew_recruit_for(&backlog->task, team - 1, bytes >= MIN_LONG ? need : CREW_NOTHING);
 }
 
 void bounce_finish(struct bounce *bounce)
@@ -168,11 +159,4 @@ void bounce_finish(struct bounce *bounce)
 			backlog_fail(backlog, err);
 	}
 	backlog_destroy(backlog);
-	if (backlog->transfer->file.direct)
-		direct_transfers--;
-}
-
-void bounce_forget(void)
-{
-	direct_transfers = 0;
 }

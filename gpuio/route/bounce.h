@@ -22,7 +22,4 @@ void bounce_start(struct bounce *bounce);
 /* Works along until everything has arrived. Call it exactly once. */
 void bounce_finish(struct bounce *bounce);
 
-/* For the child of a fork(). */
-void bounce_forget(void);
-
 #endif

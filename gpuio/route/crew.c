@@ -26,7 +26,7 @@ static struct crew {
 	struct crew_task *tasks; /* those that want more helpers */
 	struct sleeper *sleepers;
 	unsigned threads;
-	unsigned computing; /* the owners and helpers of such tasks */
+	unsigned needing[CREW_NEEDS]; /* owners and helpers */
 } crew = { .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .helper_left = PTHREAD_COND_INITIALIZER };
 
 static void poll_for_task(const struct sleeper *self)
@@ -55,7 +55,9 @@ static bool wait_for_task(struct sleeper *self)
 
 static bool may_join(const struct crew_task *task)
 {
-	return !task->computes || crew.computing < processor_count();
+	unsigned most = task->need == CREW_DISK ? CREW_DISK_QUEUE : processor_count();
+
+	return !task->need || crew.needing[task->need] < most;
 }
 
 static struct crew_task *next_task(void)
@@ -70,21 +72,21 @@ static struct crew_task *next_task(void)
 static void help_once(struct sleeper *self, struct crew_task *task)
 {
 	uint64_t began = now_ns();
-	bool computes = task->computes;
+	enum crew_need need = task->need;
 
 	/* To the back of the line, so that tasks share the threads. */
 	DL_DELETE(crew.tasks, task);
 	if (--task->wanted)
 		DL_APPEND(crew.tasks, task);
 	task->active++;
-	crew.computing += computes;
+	crew.needing[need]++;
 	pthread_mutex_unlock(&crew.lock);
 
 	task->help(task);
 	self->poll_until = task->brief ? poll_deadline(began) : 0;
 
 	pthread_mutex_lock(&crew.lock);
-	crew.computing -= computes;
+	crew.needing[need]--;
 	if (!--task->active)
 		pthread_cond_broadcast(&crew.helper_left);
 }
@@ -134,12 +136,15 @@ void crew_recruit(struct crew_task *task, unsigned count)
 	}
 }
 
-void crew_recruit_computing(struct crew_task *task, unsigned count)
+void crew_recruit_for(struct crew_task *task, unsigned count, enum crew_need need)
 {
-	pthread_mutex_lock(&crew.lock);
-	crew.computing += !task->computes;
-	task->computes = task->recruited = true;
-	pthread_mutex_unlock(&crew.lock);
+	if (need && !task->need) {
+		pthread_mutex_lock(&crew.lock);
+		crew.needing[need]++;
+		task->need = need;
+		task->recruited = true;
+		pthread_mutex_unlock(&crew.lock);
+	}
 	crew_recruit(task, count);
 }
 
@@ -151,9 +156,11 @@ void crew_dismiss(struct crew_task *task)
 	if (task->wanted)
 		DL_DELETE(crew.tasks, task);
 	task->wanted = 0;
-	crew.computing -= task->computes;
-	if (task->computes && next_task())
-		summon();
+	if (task->need) {
+		crew.needing[task->need]--;
+		if (next_task())
+			summon();
+	}
 	while (task->active)
 		pthread_cond_wait(&crew.helper_left, &crew.lock);
 	pthread_mutex_unlock(&crew.lock);

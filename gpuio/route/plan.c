@@ -298,7 +298,6 @@ int route_transfer(struct transfer *transfer)
 
 void route_forget(void)
 {
-	bounce_forget();
 	crew_forget();
 	lane_forget();
 	stage_forget();

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import _library as lib
 from harness._library import GIB, KIB, MIB, REQUIRE_DAEMON
+from harness.gpu import needs_double
 from harness.library import drop_cache, fails, random_bytes
 from harness.mount import wait_until
 
@@ -179,3 +180,22 @@ def test_stale_null_and_made_up_handles_are_refused(host):
             lib.call("read", handle, buffer.ptr, 1, 0)
         with fails(errno.EBADF, "not a registered file"):
             lib.call("file_unregister", handle)
+
+
+@needs_double
+def test_long_direct_reads_share_one_queue_of_threads(nvidia):
+    """Every thread stalls in its first copy, and holds a stage of 4 MiB meanwhile."""
+    size, readers = 32 * MIB, 3
+    data = random_bytes(size)
+    file = nvidia.file(data, os.O_RDWR | os.O_DIRECT, REQUIRE_DAEMON)
+    buffer = nvidia.buffer(readers * size)
+    file.read(buffer.ptr, 4096)
+    with (
+        ThreadPoolExecutor(readers) as pool,
+        nvidia.runtime.inject("copy", "hang", count=0) as fault,
+    ):
+        reads = [pool.submit(file.read, buffer.ptr + i * size, size) for i in range(readers)]
+        wait_until(lambda: fault.fired >= 16 and nvidia.engine.requests == readers, "the threads")
+    assert [read.result() for read in reads] == [size] * readers
+    assert nvidia.engine.staging_bytes < (16 + readers) * 4 * MIB
+    buffer.expect((0, data * readers))
