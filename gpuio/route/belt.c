@@ -11,6 +11,7 @@
 #define POLL_NS NS_PER_MS
 #define NAP_NS	(100 * NS_PER_US)
 
+/* A stretch of a stage. */
 struct tray {
 	struct stage *stage;
 	size_t used;
@@ -21,6 +22,8 @@ struct tray {
 struct belt {
 	struct belt_job job;
 	struct crew_task task;
+	struct stage *stage; /* from which trays are being cut, or NULL */
+	size_t stage_used;
 	size_t laid, sent;     /* trays so far; the last may take more until it is offered */
 	atomic_size_t offered; /* to the team */
 	atomic_size_t cursor;  /* the next piece to fill, in steps of TRAY_PIECES a tray */
@@ -89,7 +92,7 @@ unsigned belt_send(struct belt *belt)
 	for (; belt->sent != belt->offered; belt->sent++) {
 		struct tray *tray = tray_of(belt, belt->sent);
 
-		if (tray->filled != tray->count || !flights_have_room(belt->job.flights))
+		if (!flights_have_room(belt->job.flights) || tray->filled != tray->count)
 			break;
 		for (unsigned i = 0; i < tray->count; i++)
 			if (!tray->pieces[i].staged)
@@ -112,41 +115,58 @@ static void work_until(struct belt *belt, unsigned trays_left)
 	}
 }
 
-/* NULL if the pool has no stage to spare. */
+static void drop_stage(struct belt *belt)
+{
+	if (belt->stage)
+		stage_put(belt->stage);
+	belt->stage = NULL;
+}
+
+/* The tray for the next @size bytes of belt->stage. NULL if the pool has no stage to spare. */
 static struct tray *tray_for(struct belt *belt, uint64_t size)
 {
 	struct tray *tray = tray_of(belt, belt->laid - 1);
 
-	if (belt->laid != belt->offered && tray->count < TRAY_PIECES &&
+	if (belt->stage_used + size > STAGE_SIZE)
+		drop_stage(belt);
+	if (belt->stage && belt->laid != belt->offered && tray->count < TRAY_PIECES &&
 	    tray->used + size <= belt->job.tray_size)
 		return tray;
 	if (belt->laid - belt->sent == BELT_TRAYS)
 		work_until(belt, BELT_TRAYS / 2);
-	tray = tray_of(belt, belt->laid);
-	if (stage_get(transfer_device(belt->job.transfer), false, &tray->stage))
-		return NULL;
+	if (!belt->stage) {
+		if (stage_get(transfer_device(belt->job.transfer), false, &belt->stage))
+			return NULL;
+		belt->stage_used = 0;
+	}
+	tray = tray_of(belt, belt->laid++);
+	tray->stage = stage_hold(belt->stage);
 	tray->used = tray->count = tray->filled = 0;
-	belt->laid++;
 	return tray;
 }
 
-void belt_add(struct belt *belt, struct span span)
+bool belt_add(struct belt *belt, struct span span)
 {
+	bool any = false;
 	struct tray *tray;
 
 	while (span.size && (tray = tray_for(belt, MIN(span.size, belt->job.tray_size)))) {
 		struct span part = span_take(&span, belt->job.tray_size);
 
 		tray->pieces[tray->count++] =
-			(struct piece){ part, tray->stage->memory + tray->used };
+			(struct piece){ part, belt->stage->memory + belt->stage_used };
 		tray->used += part.size;
+		belt->stage_used += part.size;
+		any = true;
 	}
-	if (span.size)
+	if (any && span.size)
 		belt->job.leave(belt->job.arg, span);
+	return any;
 }
 
 void belt_finish(struct belt *belt)
 {
+	drop_stage(belt);
 	work_until(belt, 0);
 	/* In this order, the helpers have left by the time that they are dismissed. */
 	flights_drain(belt->job.flights);

@@ -20,7 +20,8 @@ struct belt_job {
 
 	/* On any thread: reads a piece into its place, and may shorten it. False if it cannot. */
 	bool (*fill)(void *arg, struct piece *piece);
-	/* On the owner's thread: takes back a span that found no place, or was not filled. */
+	/* On the owner's thread: takes back a piece that was not filled, or a span's unplaced rest.
+	 */
 	void (*leave)(void *arg, struct span span);
 	void *arg;
 };
@@ -30,8 +31,11 @@ struct belt;
 
 int belt_create(const struct belt_job *job, struct belt **out);
 
-/* Lays @span out. While the belt is full, the caller works along. */
-void belt_add(struct belt *belt, struct span span);
+/*
+ * Lays @span out, unless the pool has no stage to spare for any of it. While the belt is full, the
+ * caller works along.
+ */
+bool belt_add(struct belt *belt, struct span span);
 
 /* Has the team start on all that is laid out. */
 void belt_start(struct belt *belt);

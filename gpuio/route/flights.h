@@ -23,7 +23,7 @@ void flights_drain(struct flights *flights);
 void flights_set_limit(struct flights *flights, uint64_t bytes);
 bool flights_have_room(struct flights *flights);
 
-/* Each waits for room, queues the copies, and takes over the window's reference or the stage. */
+/* Each waits for room, queues the copies, and takes over the hold on the window or the stage. */
 void flights_send_window(struct flights *flights, struct window *window, struct span span);
 void flights_send_stage(struct flights *flights, struct stage *stage, const struct piece *pieces,
 			size_t count);

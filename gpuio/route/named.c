@@ -24,6 +24,8 @@
 #define MAX_ON_BELT (256 * KIB)
 /* Each tray costs the link a few microseconds, and the last is copied when all else is done. */
 #define TRAY_SIZE MIB
+/* After this many files that were not cached, the rest are not tried. */
+#define MAX_MISSES 16
 
 struct reading {
 	struct transfer *transfer;
@@ -31,6 +33,7 @@ struct reading {
 	struct range **ranges; /* those that are left to the team */
 	size_t count;
 	atomic_size_t next;
+	atomic_uint misses;
 	unsigned team;
 };
 
@@ -222,74 +225,64 @@ static void leave_to_team(void *arg, struct span span)
 /* A file that fails here, or has to wait for the disk, is opened again by the team. */
 static bool read_if_cached(void *arg, struct piece *piece)
 {
-	struct transfer *transfer = ((struct reading *)arg)->transfer;
+	struct reading *reading = arg;
 	const struct range *range = piece->span.range;
 	struct stat st;
-	int fd = open_regular(transfer, range->name, &st);
 	bool read;
+	int fd;
 
-	if (fd < 0)
+	if (reading->misses >= MAX_MISSES ||
+	    (fd = open_regular(reading->transfer, range->name, &st)) < 0)
 		return false;
 	read = fileio_read_cached(fd, piece->staged, size_within(range, &st), range->offset);
 	close(fd);
 	if (read)
-		end_with_file(transfer, &piece->span, &st);
+		end_with_file(reading->transfer, &piece->span, &st);
+	else
+		reading->misses++;
 	return read;
 }
 
-static unsigned team_for(const struct reading *reading)
+/* Puts on a belt what suits one, and leaves the rest to the team. */
+static void read_by_belt(struct reading *reading)
 {
-	uint64_t cost = 0;
-
-	for (size_t i = 0; i < reading->count; i++)
-		cost += MIN(reading->ranges[i]->size, STAGE_SLOT_SIZE) + OPEN_COST;
-	return MIN(mover_team_size(cost), reading->count / MIN_RUN + 1);
-}
-
-/* Takes what it can out of reading->ranges. */
-static void use_belt(struct reading *reading, unsigned team)
-{
+	struct transfer *transfer = reading->transfer;
 	struct belt_job job = {
-		.transfer = reading->transfer,
+		.transfer = transfer,
 		.tray_size = TRAY_SIZE,
-		.helpers = team - 1,
+		.helpers = reading->team - 1,
 		.brief = true,
 		.fill = read_if_cached,
 		.leave = leave_to_team,
 		.arg = reading,
 	};
-	struct belt *belt;
+	struct belt *belt = NULL;
 
-	if (flights_create(job.transfer, &job.flights))
-		return;
-	if (!belt_create(&job, &belt)) {
-		reading->count = 0;
-		for (size_t i = 0; i < job.transfer->count; i++) {
-			struct span span = { &job.transfer->ranges[i], 0,
-					     job.transfer->ranges[i].size };
+	if (job.helpers && !transfer_on_host(transfer) && !flights_create(transfer, &job.flights))
+		belt_create(&job, &belt);
+	for (size_t i = 0; i < transfer->count; i++) {
+		struct span span = { &transfer->ranges[i], 0, transfer->ranges[i].size };
 
-			if (span.size && span.size <= MAX_ON_BELT)
-				belt_add(belt, span);
-			else
-				leave_to_team(reading, span);
-		}
-		belt_finish(belt);
+		if (!belt || span.size > MAX_ON_BELT || !belt_add(belt, span))
+			leave_to_team(reading, span);
 	}
-	flights_finish(job.flights);
+	if (belt)
+		belt_finish(belt);
+	if (job.flights)
+		flights_finish(job.flights);
 }
 
 static void read_all(struct reading *reading)
 {
 	struct transfer *transfer = reading->transfer;
-	unsigned team;
+	uint64_t cost = 0;
 
-	for (; reading->count < transfer->count; reading->count++)
-		reading->ranges[reading->count] = &transfer->ranges[reading->count];
-	team = team_for(reading);
-	if (team > 1 && !transfer_on_host(transfer))
-		use_belt(reading, team);
+	for (size_t i = 0; i < transfer->count; i++)
+		cost += MIN(transfer->ranges[i].size, STAGE_SLOT_SIZE) + OPEN_COST;
+	reading->team = MIN(mover_team_size(cost), transfer->count / MIN_RUN + 1);
+	read_by_belt(reading);
 
-	reading->team = team_for(reading);
+	reading->team = MIN(reading->team, reading->count / MIN_RUN + 1);
 	crew_recruit(&reading->task, reading->team - 1);
 	work(&reading->task);
 	crew_dismiss(&reading->task);

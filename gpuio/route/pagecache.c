@@ -7,6 +7,8 @@
 
 /* One for each tray of a window. */
 #define MAX_ASSISTANTS (WINDOW_SIZE / STAGE_SIZE)
+/* Between two pins. Otherwise a pause of this thread's could leave all to the assistants. */
+#define MAX_DELEGATED (2 * WINDOW_SIZE)
 /*
  * Enough for the link during a slow pin. Windows are sent first, and the assistants' trays only if
  * less than this is then in the air: so trays make up what is missing, and no more.
@@ -20,6 +22,8 @@ struct pagecache {
 	struct bounce *fallback;
 	struct flights *flights;
 	struct belt *belt; /* made on first use */
+	unsigned assistants;
+	uint64_t delegated; /* bytes since the last pinning */
 };
 
 void pagecache_copy(struct pagecache *route, struct window *window, struct span span)
@@ -33,6 +37,7 @@ uint64_t pagecache_pin_and_copy(struct pagecache *route, struct window_file *fil
 	struct window *window;
 	uint64_t reasons = window_pin(file, span_offset(&span), device, &window);
 
+	route->delegated = 0;
 	if (reasons == REASON(PIN_BUDGET)) {
 		/* The budget may be spent on this transfer's own copies. */
 		flights_drain(route->flights);
@@ -58,25 +63,31 @@ static void fall_back(void *arg, struct span span)
 	bounce_add(route->fallback, span, 0);
 }
 
-bool pagecache_delegate(struct pagecache *route, struct span span)
+static int open_belt(struct pagecache *route)
 {
 	struct belt_job job = {
 		.transfer = route->transfer,
 		.flights = route->flights,
 		.tray_size = STAGE_SIZE,
-		.helpers = MIN(processor_count() - 1, MAX_ASSISTANTS),
+		.helpers = route->assistants = MIN(processor_count() - 1, MAX_ASSISTANTS),
 		.fill = assist,
 		.leave = fall_back,
 		.arg = route,
 	};
 
-	if (!route->belt && belt_create(&job, &route->belt))
-		return false;
 	flights_set_limit(route->flights, ASSISTED_IN_AIR);
-	if (belt_send(route->belt) > job.helpers)
+	return belt_create(&job, &route->belt);
+}
+
+bool pagecache_delegate(struct pagecache *route, struct span span)
+{
+	if (!route->belt && open_belt(route))
 		return false;
-	belt_add(route->belt, span);
+	if (belt_send(route->belt) > route->assistants || route->delegated >= MAX_DELEGATED ||
+	    !belt_add(route->belt, span))
+		return false;
 	belt_start(route->belt);
+	route->delegated += span.size;
 	return true;
 }
 

@@ -1,4 +1,4 @@
-/* The pagecache route: the GPU's copy engine reads pinned windows, and the CPU copies nothing. */
+/* The pagecache route: the GPU's copy engine reads pinned windows, which takes no CPU copy. */
 #ifndef GPUIO_ROUTE_PAGECACHE_H
 #define GPUIO_ROUTE_PAGECACHE_H
 
@@ -23,7 +23,7 @@ uint64_t pagecache_pin_and_copy(struct pagecache *route, struct window_file *fil
 
 /*
  * Offers such a span to assistants instead, which read while the caller pins others. They take only
- * as much as the pinning leaves of the link. False if they have enough.
+ * as much as the pinning leaves of the link. False if they have enough, or no stage.
  */
 bool pagecache_delegate(struct pagecache *route, struct span span);
 

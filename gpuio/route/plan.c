@@ -24,7 +24,7 @@
 /* A shorter read is over before pinning and its assistants have got into their stride. */
 #define MIN_ASSISTED		(256 * MIB)
 #define MIN_ASSISTED_PROCESSORS 4
-/* The bounce pool has trays for this many. */
+/* More would take turns at pinning, and want more trays than the bounce pool has. */
 #define MAX_ASSISTED_READERS 2
 
 /* Transfers in progress that may use windows. */
@@ -32,8 +32,8 @@ static atomic_uint readers;
 
 struct plan {
 	struct transfer *transfer;
-	struct stat st;		  /* zero unless it was needed */
-	uint64_t bytes;		  /* of all ranges */
+	struct stat st; /* zero unless it was needed */
+	bool long_and_dense;
 	struct window_file *file; /* NULL if no window may be used, */
 	uint64_t windowless;	  /* for these reasons */
 	bool kernel_refuses;	  /* to tell this process what is cached */
@@ -101,8 +101,8 @@ enum pinning {
 
 static bool suits_assistants(const struct plan *plan)
 {
-	return MIN(plan->bytes, (uint64_t)plan->st.st_size) >= MIN_ASSISTED &&
-	       processor_count() >= MIN_ASSISTED_PROCESSORS && readers <= MAX_ASSISTED_READERS;
+	return plan->long_and_dense && processor_count() >= MIN_ASSISTED_PROCESSORS &&
+	       readers <= MAX_ASSISTED_READERS;
 }
 
 /* Pinning does not scale with threads, and holds up every other copy of the process. */
@@ -249,6 +249,22 @@ static bool needs_stat(const struct transfer *transfer)
 	return false;
 }
 
+/* A sparse read would pin much that it does not copy. */
+static bool is_long_and_dense(const struct transfer *transfer, uint64_t file_size)
+{
+	uint64_t bytes = 0, first = file_size, last = 0;
+
+	for (size_t i = 0; i < transfer->count; i++) {
+		const struct range *range = &transfer->ranges[i];
+		uint64_t end = MIN(range->offset + range->size, file_size);
+
+		bytes += end - MIN(end, range->offset);
+		first = MIN(first, range->offset);
+		last = MAX(last, end);
+	}
+	return bytes >= MIN_ASSISTED && bytes >= (last - first) / 4 * 3;
+}
+
 static void plan_begin(struct plan *plan)
 {
 	struct transfer *transfer = plan->transfer;
@@ -261,8 +277,7 @@ static void plan_begin(struct plan *plan)
 	    !transfer_on_host(transfer))
 		plan->windowless = catalog_get(file, &plan->st,
 					       transfer_device(transfer)->ops->kind, &plan->file);
-	for (size_t i = 0; plan->file && i < transfer->count; i++)
-		plan->bytes += transfer->ranges[i].size;
+	plan->long_and_dense = plan->file && is_long_and_dense(transfer, plan->st.st_size);
 	readers += plan->file != NULL;
 	bounce_init(&plan->bounce, transfer, plan->st.st_size);
 	p2p_init(&plan->p2p, transfer, &plan->bounce);

@@ -101,12 +101,20 @@ int stage_get(struct device *device, bool wait, struct stage **out)
 	if (!stage)
 		return fail(-ENOMEM, "out of memory for a bounce buffer");
 	stage_pin(stage, device);
-	*out = stage;
+	*out = stage_hold(stage);
 	return 0;
+}
+
+struct stage *stage_hold(struct stage *stage)
+{
+	stage->holds++;
+	return stage;
 }
 
 void stage_put(struct stage *stage)
 {
+	if (--stage->holds)
+		return;
 	pthread_mutex_lock(&pool.lock);
 	LL_PREPEND(pool.idle, stage);
 	pthread_cond_broadcast(&pool.changed);

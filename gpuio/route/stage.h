@@ -17,6 +17,7 @@ struct stage {
 	char *memory;
 	struct device *pinned_by; /* NULL while only the host has used it */
 	struct ring ring;
+	unsigned holds;
 	struct stage *next;
 };
 
@@ -27,6 +28,9 @@ struct stage {
  */
 int stage_get(struct device *device, bool wait, struct stage **out);
 void stage_put(struct stage *stage);
+
+/* For the thread that has it: the stage then takes one more stage_put(). */
+struct stage *stage_hold(struct stage *stage);
 
 /* Whether someone waits. A long transfer then gives its stage up, and queues again. */
 bool stage_wanted(void);

@@ -63,6 +63,7 @@ SERIAL = (
     "transfers/test_pagecache.py::test_a_cold_file",
     "transfers/test_pagecache.py::test_cached_reads_need",
     "transfers/test_pagecache.py::test_a_long_first_read_drops",
+    "transfers/test_pagecache.py::test_a_long_first_read_with_gaps",
     "transfers/test_pagecache.py::test_a_copy_that_fails",
 )
 

@@ -147,20 +147,22 @@ def samples(bench, count, size):
 
 @needs_double
 @pytest.mark.parametrize("count, size", [(256, 56 * KIB), (3000, 100)])
-def test_cached_files_share_copies_whichever_thread_read_them(nvidia, count, size):
+def test_cached_files_share_copies_and_stages_whichever_thread_read_them(nvidia, count, size):
     nvidia.remount(env={"GPUIOFS_TEST_PROCESSORS": "16"})
     buffer, wanted = samples(nvidia, count, size)
     assert lib.read_files(nvidia.mount.path, wanted) == (count, [(size, size)] * count)
-    assert 0 < nvidia.runtime.counters(nvidia.engine.pid).copies <= count // 16
+    assert 0 < nvidia.runtime.counters(nvidia.engine.pid).copies <= count // 12
+    assert nvidia.engine.staging_bytes < count * size + 4 * MIB
     buffer.expect((0, DATA[: count * size]))
 
 
-def test_cold_long_and_bad_files_may_lie_among_cached_ones(gpu):
+@pytest.mark.parametrize("cold_step", [30, 2])
+def test_cold_long_and_bad_files_may_lie_among_cached_ones(gpu, cold_step):
     size = 20 * KIB
     buffer, wanted = samples(gpu, 200, size)
     long = gpu.mount.create("long", DATA[100 * size : 120 * size])
     os.mkfifo(long.with_name("fifo"))
-    for name, *_ in wanted[3::7]:
+    for name, *_ in wanted[3::cold_step]:
         drop_cache(gpu.mount.path / name)
     wanted[100:120] = [("long", wanted[100][1], 20 * size, 0)]
     wanted[50:52] = [("missing", *wanted[50][1:]), ("fifo", *wanted[51][1:])]
@@ -172,7 +174,7 @@ def test_cold_long_and_bad_files_may_lie_among_cached_ones(gpu):
     buffer.expect((0, DATA[: 50 * size]), (52 * size, DATA[52 * size : 200 * size]))
 
 
-def test_batches_of_files_that_want_more_than_the_bounce_pool_take_turns(gpu):
+def test_batches_of_files_run_side_by_side_within_the_bounce_pool(gpu):
     count, size = 96, 256 * KIB
     first, wanted = samples(gpu, count, size)
     buffers = [first, *(gpu.buffer(first.size) for _ in range(11))]

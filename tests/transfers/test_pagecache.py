@@ -222,10 +222,10 @@ def test_with_processors_to_spare_a_first_read_is_pinned_afterwards(gpu):
     buffer.expect((0, DATA))
 
 
-def long_read(gpu, options=""):
+def long_read(gpu, options="", copies=3):
     """A file that is long enough for its first read to be assisted, and a buffer for it."""
     gpu.remount(options, MANY)
-    data = DATA * 3
+    data = DATA * copies
     file, buffer = settled_file(gpu, data), gpu.buffer(len(data))
     gpu.cleanup.enter_context(kept_cached(file.backing))
     return file, buffer, data
@@ -246,6 +246,15 @@ def test_a_long_first_read_drops_no_window_to_make_room(nvidia):
     assert file.read(buffer.ptr, len(data)) == len(data)
     assert lib.report().routes.get("pagecache") == 2 * WINDOW, lib.report()
     buffer.expect((0, data))
+
+
+def test_a_long_first_read_with_gaps_is_left_to_the_threads(nvidia):
+    file, buffer, data = long_read(nvidia, copies=4)
+    starts = range(0, len(data) - MIB, MIB + MIB // 2)
+    ranges = [(buffer.ptr + start, MIB, start) for start in starts]
+    assert file.vector("readv", ranges)[0] == len(ranges) * MIB > 256 * MIB
+    assert lib.report().routes.keys() == {"bounce"}
+    buffer.expect(*((start, data[start : start + MIB]) for start in starts))
 
 
 @needs_double
