@@ -139,5 +139,5 @@ VARIANTS = [
     {"reserve": False},
     {"batch_mib": 4096},
     {"readers": 1},
-    {"readers": 3},
+    {"readers": 2},
 ]

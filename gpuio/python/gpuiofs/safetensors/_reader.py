@@ -16,9 +16,8 @@ from ._select import Selection, Slab
 
 # The daemon imports a batch at once, and PyTorch's allocator may keep it as one segment.
 BATCH_SIZE = 1 << 30
-# While one batch is being imported or released, the other keeps the link busy. With more, the
-# engine would leave pinning to later, and read at the speed of its processors.
-READERS = 2
+# While one batch is being imported or released, the others keep the link busy.
+READERS = 3
 # Rows that are read only to be narrowed or converted come in smaller batches, to save memory.
 SCRATCH_SIZE = 128 << 20
 
