@@ -127,13 +127,13 @@ static struct tray *tray_for(struct belt *belt, uint64_t size)
 {
 	struct tray *tray = tray_of(belt, belt->laid - 1);
 
-	if (belt->stage_used + size > STAGE_SIZE)
-		drop_stage(belt);
 	if (belt->stage && belt->laid != belt->offered && tray->count < TRAY_PIECES &&
 	    tray->used + size <= belt->job.tray_size)
 		return tray;
 	if (belt->laid - belt->sent == BELT_TRAYS)
 		work_until(belt, BELT_TRAYS / 2);
+	if (belt->stage_used + belt->job.tray_size > STAGE_SIZE)
+		drop_stage(belt);
 	if (!belt->stage) {
 		if (stage_get(transfer_device(belt->job.transfer), false, &belt->stage))
 			return NULL;
@@ -141,7 +141,9 @@ static struct tray *tray_for(struct belt *belt, uint64_t size)
 	}
 	tray = tray_of(belt, belt->laid++);
 	tray->stage = stage_hold(belt->stage);
-	tray->used = tray->count = tray->filled = 0;
+	tray->used = 0;
+	tray->count = 0;
+	tray->filled = 0;
 	return tray;
 }
 

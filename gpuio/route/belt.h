@@ -9,7 +9,7 @@
 #include "gpuio/route/flights.h"
 
 /* The most that are laid out and not yet sent. */
-#define BELT_TRAYS 16
+#define BELT_TRAYS 32
 
 struct belt_job {
 	struct transfer *transfer;

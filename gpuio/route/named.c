@@ -11,6 +11,7 @@
 #include "gpuio/route/belt.h"
 #include "gpuio/route/crew.h"
 #include "gpuio/route/mover.h"
+#include "gpuio/util/thread.h"
 
 /* Files that a thread has open at once: the depth that it offers the disk. */
 #define FILES_PER_FLUSH 32
@@ -22,8 +23,8 @@
 #define LARGE_FILE (8 * MIB)
 /* A longer file is worth a copy of its own. */
 #define MAX_ON_BELT (256 * KIB)
-/* Each tray costs the link a few microseconds, and the last is copied when all else is done. */
-#define TRAY_SIZE MIB
+/* Shorter copies waste the link. Longer ones gain nothing, and delay the application's kernels. */
+#define TRAY_SIZE (512 * KIB)
 /* After this many files that were not cached, the rest are not tried. */
 #define MAX_MISSES 16
 
@@ -250,7 +251,8 @@ static void read_by_belt(struct reading *reading)
 	struct belt_job job = {
 		.transfer = transfer,
 		.tray_size = TRAY_SIZE,
-		.helpers = reading->team - 1,
+		/* Of many processors, one is left to the daemon, which polls for the answer. */
+		.helpers = MIN(reading->team, MAX(processor_count(), 8) - 1) - 1,
 		.brief = true,
 		.fill = read_if_cached,
 		.leave = leave_to_team,

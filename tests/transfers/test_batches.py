@@ -151,7 +151,7 @@ def test_cached_files_share_copies_and_stages_whichever_thread_read_them(nvidia,
     nvidia.remount(env={"GPUIOFS_TEST_PROCESSORS": "16"})
     buffer, wanted = samples(nvidia, count, size)
     assert lib.read_files(nvidia.mount.path, wanted) == (count, [(size, size)] * count)
-    assert 0 < nvidia.runtime.counters(nvidia.engine.pid).copies <= count // 12
+    assert 0 < nvidia.runtime.counters(nvidia.engine.pid).copies <= count // 8
     assert nvidia.engine.staging_bytes < count * size + 4 * MIB
     buffer.expect((0, DATA[: count * size]))
 
