@@ -5,17 +5,18 @@
 #include "gpuio/route/belt.h"
 #include "gpuio/util/thread.h"
 
-/* One for each tray of a window. */
-#define MAX_ASSISTANTS (WINDOW_SIZE / STAGE_SIZE)
+/* What it takes to fill the link where both pinning and the processors are slow. */
+#define MAX_ASSISTANTS 14
 /* Between two pins. Otherwise a pause of this thread's could leave all to the assistants. */
 #define MAX_DELEGATED (2 * WINDOW_SIZE)
 /*
  * Enough for the link during a slow pin. Windows are sent first, and the assistants' trays only if
  * less than this is then in the air: so trays make up what is missing, and no more.
  */
-#define ASSISTED_IN_AIR (3 * WINDOW_SIZE)
+#define ASSISTED_IN_AIR (4 * WINDOW_SIZE)
 
-_Static_assert(2 * MAX_ASSISTANTS <= BELT_TRAYS, "a window fits beside those being filled");
+_Static_assert(MAX_ASSISTANTS + WINDOW_SIZE / STAGE_SIZE <= BELT_TRAYS,
+	       "a window fits beside those being filled");
 
 struct pagecache {
 	struct transfer *transfer;

@@ -24,8 +24,6 @@
 /* A shorter read is over before pinning and its assistants have got into their stride. */
 #define MIN_ASSISTED		(256 * MIB)
 #define MIN_ASSISTED_PROCESSORS 4
-/* More would take turns at pinning, and want more trays than the bounce pool has. */
-#define MAX_ASSISTED_READERS 2
 
 /* Transfers in progress that may use windows. */
 static atomic_uint readers;
@@ -101,8 +99,7 @@ enum pinning {
 
 static bool suits_assistants(const struct plan *plan)
 {
-	return plan->long_and_dense && processor_count() >= MIN_ASSISTED_PROCESSORS &&
-	       readers <= MAX_ASSISTED_READERS;
+	return plan->long_and_dense && processor_count() >= MIN_ASSISTED_PROCESSORS && readers == 1;
 }
 
 /* Pinning does not scale with threads, and holds up every other copy of the process. */
