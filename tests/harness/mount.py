@@ -235,9 +235,13 @@ class Mount:
         return self.process.wait(timeout=60)
 
     def unmount(self, *flags, check=True):
-        return gpuiofs(
+        result = gpuiofs(
             "unmount", self.path, *flags, check=check, prefix=self.prefix, build=self.build
         )
+        # A mount namespace that a test in another worker has made meanwhile holds a copy.
+        if "goes on serving a copy" in result.stderr:
+            self.process.wait(timeout=120)
+        return result
 
     def _stop(self):
         if not self.process:

@@ -245,7 +245,7 @@ def test_bind_mount_keeps_the_daemon(mount, scratch):
     copy = scratch / "copy"
     copy.mkdir()
     subprocess.run(["mount", "--bind", mount.create("dir/file", b"data").parent, copy], check=True)
-    assert "goes on serving a copy" in mount.unmount().stderr
+    assert "goes on serving a copy" in gpuiofs("unmount", mount.path).stderr
     assert (copy / "file").read_bytes() == b"data"
     gpuiofs("unmount", copy)
     assert mount.process.wait(30) == 0
