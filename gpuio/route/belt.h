@@ -20,8 +20,7 @@ struct belt_job {
 
 	/* On any thread: reads a piece into its place, and may shorten it. False if it cannot. */
 	bool (*fill)(void *arg, struct piece *piece);
-	/* On the owner's thread: takes back a piece that was not filled, or a span's unplaced rest.
-	 */
+	/* On the owner's thread: takes back an unfilled piece, or a span's unplaced rest. */
 	void (*leave)(void *arg, struct span span);
 	void *arg;
 };
