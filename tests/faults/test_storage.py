@@ -13,8 +13,6 @@ from harness.gpu import MODE, needs_double
 from harness.library import drop_cache, fails, settle
 from harness.mount import wait_until
 
-IO_URING_ENTER = 426
-
 
 def test_a_file_may_be_replaced_deleted_or_truncated_in_mid_transfer(bench):
     buffer = bench.buffer(SIZE)
@@ -115,12 +113,13 @@ def test_a_full_disk_fails_its_ranges_and_takes_them_once_it_has_room(host, scra
 def test_calls_wait_for_the_disk_reads_of_a_dead_engine(host, make_mount, scratch):
     """The disk is an image on a second mount, and stalls while that one's daemon is stopped."""
     lower = make_mount("nopassthrough")
-    host.cleanup.enter_context(loop_disk(scratch / "disk", lower.path / "image"))
+    device = host.cleanup.enter_context(loop_disk(scratch / "disk", lower.path / "image"))
     mount = host.remount(backing=scratch / "disk")
     file, memfd = host.file(DATA, os.O_DIRECT), lib.sealed_memfd(SIZE)
     host.cleanup.callback(os.close, memfd)
     engine = first_read(host, file, host.buffer(SIZE))
-    entries = lib.array(lib.Entry, [(at, at, 4096) for at in range(MIB, 2 * MIB, 256 << 10)])
+    places = range(MIB, 2 * MIB, 256 << 10)
+    entries = lib.array(lib.Entry, [(at, at, 4096) for at in places])
     os.pwrite(memfd, bytes(entries), 0)
     buffer = lib.register_memfd(file.fd, memfd, SIZE)
     request = {"buffer_id": buffer, "list_id": buffer, "list_size": MIB, "count": len(entries)}
@@ -129,18 +128,19 @@ def test_calls_wait_for_the_disk_reads_of_a_dead_engine(host, make_mount, scratc
     disk.stop()
 
     call = start(lib.ioctl, file.fd, "readv", **request)
-    wait_until(lambda: waits_on_ring(engine.pid), "the reads to be queued")
+    # A read that is on the ring, but not yet with the disk, would be cancelled by the kill.
+    wait_until(lambda: reads_in_flight(device) >= len(places), "the reads to reach the disk")
     engine.signal(signal.SIGKILL)
     wait_until(lambda: call.done() or "is stuck in the kernel" in mount.log, "the verdict")
     assert not call.done()
     disk.signal(signal.SIGCONT)
     with fails(errno.EOWNERDEAD):
         call.result(PATIENCE)
+    assert not any(os.pread(memfd, MIB, MIB))  # a ring reads into the engine's own memory
 
 
-def waits_on_ring(pid):
-    calls = (task / "syscall" for task in Path(f"/proc/{pid}/task").iterdir())
-    return any(call.read_text().startswith(f"{IO_URING_ENTER} ") for call in calls)
+def reads_in_flight(device):
+    return int(Path("/sys/block", Path(device).name, "inflight").read_text().split()[0])
 
 
 def test_registering_a_sparse_memfd_allocates_none_of_it(host):
