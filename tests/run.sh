@@ -73,6 +73,14 @@ step_thread() {
 	sanitize thread
 }
 
+# The steps that follow a failure bury it, and a CI service may keep only the end of the output.
+recall_failure() {
+	local log=$GPUIOFS_BUILD/$1.log
+
+	echo "== $1 failed; its output is in $log"
+	grep -aE '^(FAILED|ERROR|SANITIZER REPORT) ' "$log" || tail -n 10 "$log"
+}
+
 steps=()
 while (($#)) && [[ $1 != -- ]]; do
 	if ! declare -F "step_$1" >/dev/null; then
@@ -92,10 +100,13 @@ failed=()
 for step in "${steps[@]}"; do
 	echo "== $step"
 	began=$SECONDS
-	"step_$step" || failed+=("$step")
+	"step_$step" 2>&1 | tee "$GPUIOFS_BUILD/$step.log" || failed+=("$step")
 	echo "== $step took $((SECONDS - began)) s"
 done
 if ((${#failed[@]})); then
+	for step in "${failed[@]}"; do
+		recall_failure "$step" >&2
+	done
 	echo "FAILED: ${failed[*]}" >&2
 	exit 1
 fi
