@@ -97,8 +97,8 @@ def first_read(bench, file, buffer):
 class Flight:
     """A call that reads DATA many times over, whose engine has been stopped in the middle."""
 
-    def __init__(self, bench, file, buffer):
-        self.repeats = 512 if on_hardware(bench) else 48
+    def __init__(self, bench, file, buffer, repeats=None):
+        self.repeats = repeats or (512 if on_hardware(bench) else 48)
         self.engine = first_read(bench, file, buffer)
         self.engine.stop()
         self.call = start(self._read, file, buffer)

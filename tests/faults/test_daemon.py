@@ -49,7 +49,8 @@ def test_a_read_finishes_locally_where_the_descriptor_still_works(bench):
 def test_otherwise_it_names_the_cause_and_the_buffer_is_left_alone(host, options, flags, signum):
     host.remount(options)
     file, buffer = host.file(DATA, flags=flags), host.buffer(SIZE)
-    flight = Flight(host, file, buffer)
+    # The engine is continued before it learns of the end, and might finish a shorter call.
+    flight = Flight(host, file, buffer, repeats=4000)
     host.mount.kill(signum)
     result, _, sentence = flight.call.result(PATIENCE)
     buffer.clear()

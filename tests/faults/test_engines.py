@@ -120,7 +120,8 @@ def test_a_gpu_that_fails_everyone_is_an_error(nvidia):
 
     with nvidia.runtime.inject("dma", "fail", code=700, count=0):
         result, sentence = nvidia.child(read, nvidia.mount.create("file", DATA)).result()
-    assert result == -errno.EIO and "GPU copy" in sentence
+    # The error sticks to the context, so any of the calls that follow the copy may report it.
+    assert result == -errno.EIO and "illegal memory access (CUDA error 700)" in sentence
     assert nvidia.stats.engine_failures == 3
 
 
