@@ -6,8 +6,9 @@ import pty
 import subprocess
 
 import pytest
-from harness.commands import KIB, MIB, await_quiet, refusal, report
+from harness.commands import KIB, MIB, refusal, report
 from harness.gpu import needs_double
+from harness.library import kept_cached, settle
 from harness.mount import BUILD, as_user, gpuiofs, public_build
 
 
@@ -33,10 +34,11 @@ def test_a_file_goes_through_the_daemon_to_the_host(each_mount):
 
 def test_a_cached_file_reaches_the_best_device_from_the_page_cache(runtime, gpu_mount):
     path = gpu_mount.create("weights", os.urandom(24 * MIB))
-    await_quiet(path)
-    for _ in range(2):  # threads may make the first reads
-        load(path, device=f"{runtime.name}:0", env=runtime.env)
-    result = load(path, device="auto", env=runtime.env)
+    with kept_cached(gpu_mount.backing / "weights"):
+        settle(path)
+        for _ in range(2):  # threads may make the first reads
+            load(path, device=f"{runtime.name}:0", env=runtime.env)
+        result = load(path, device="auto", env=runtime.env)
     assert result["device"] != "host"
     assert totals(result) == (1, 24 * MIB, True)
     assert result["routes"]["pagecache"] > 0

@@ -5,7 +5,8 @@ import re
 import shutil
 import subprocess
 
-from harness.commands import MIB, await_quiet, report
+from harness.commands import MIB, report
+from harness.library import settle
 from harness.mount import BUILD, REPO, cached_bytes, children, gpuiofs, wait_until
 
 
@@ -105,7 +106,7 @@ def test_evict_unpins_and_then_drops_the_pages(runtime, gpu_mount):
     backing = gpu_mount.backing / "model/weights"
     with open(backing) as file:
         os.fsync(file)
-    await_quiet(path)
+    settle(path)
 
     def pinned_after_loading():
         gpuiofs("load", path, "--device", f"{runtime.name}:0", env=runtime.env)

@@ -25,7 +25,6 @@ from harness import _library as lib
 from harness._child import pause, say
 from harness._library import MIB, REQUIRE_DAEMON
 from harness.gpu import needs_double
-from harness.library import settle
 from harness.mount import wait_until
 
 
@@ -87,7 +86,7 @@ def test_killed_clients_die_at_once_and_leave_nothing(bench):
     data = (DATA * 8)[:size]
     file, buffer = bench.file(data, flags=REQUIRE_DAEMON), bench.buffer(size)
     if bench.runtime:
-        settle(file.backing)
+        bench.make_pinnable(file)
     for _ in range(3):
         file.read(buffer.ptr, size)
     assert not bench.runtime or wait_until(lambda: bench.engine.pinned_bytes == size, "a window")

@@ -10,7 +10,7 @@ from faults._rig import DATA, PATIENCE, SIZE, Flight, Process, first_read, loop_
 from harness import _library as lib
 from harness._library import MIB, REQUIRE_DAEMON
 from harness.gpu import MODE, needs_double
-from harness.library import drop_cache, fails, settle
+from harness.library import drop_cache, fails
 from harness.mount import wait_until
 
 
@@ -18,7 +18,7 @@ def test_a_file_may_be_replaced_deleted_or_truncated_in_mid_transfer(bench):
     buffer = bench.buffer(SIZE)
     replaced, deleted, cut = (bench.file(DATA, flags=REQUIRE_DAEMON, name=n) for n in "abc")
     if bench.runtime:
-        settle(cut.backing)
+        bench.make_pinnable(cut)
 
     for file, change in (
         (replaced, lambda: bench.mount.create("new", DATA[::-1]).rename(replaced.path)),
@@ -49,8 +49,7 @@ def test_a_file_may_be_replaced_deleted_or_truncated_in_mid_transfer(bench):
 def test_a_file_cut_just_before_it_is_pinned_gives_a_short_read(nvidia):
     file, buffer = nvidia.file(DATA, flags=REQUIRE_DAEMON), nvidia.buffer(SIZE)
     engine = first_read(nvidia, file, buffer)
-    settle(file.backing)
-    assert file.backing.read_bytes() == DATA  # the kernel may have taken pages back meanwhile
+    nvidia.make_pinnable(file)
     with nvidia.runtime.inject("pin", "hang", pid=engine.pid) as fault:
         call = start(file.read, buffer.ptr, SIZE)
         fault.wait()

@@ -1,8 +1,6 @@
 """Helpers for testing the `gpuiofs` command and the examples."""
 
 import json
-import os
-import time
 
 from harness.mount import gpuiofs
 
@@ -19,8 +17,3 @@ def refusal(*args, status=1, **kwargs):
     result = gpuiofs(*args, check=False, **kwargs)
     assert result.returncode == status, f"{result.returncode}: {result.stdout}{result.stderr}"
     return result.stderr
-
-
-def await_quiet(path):
-    """Waits until the file is old enough for an engine to pin it."""
-    time.sleep(max(0, os.stat(path).st_ctime + 2.1 - time.time()))

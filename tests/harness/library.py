@@ -195,6 +195,11 @@ class Bench:
         file.path, file.backing = path, self.mount.backing / name
         return file
 
+    def make_pinnable(self, file):
+        """Keeps the file in the page cache, and waits until it may have windows."""
+        self.cleanup.enter_context(kept_cached(file.backing))
+        settle(file.backing)
+
     @property
     def stats(self):
         return lib.stats(self.mount.path)

@@ -8,7 +8,7 @@ import pytest
 from harness import _library as lib
 from harness._library import MIB, REQUIRE_P2P
 from harness.gpu import needs_double
-from harness.library import drop_cache, fails, random_bytes
+from harness.library import drop_cache, fails, kept_cached, random_bytes
 
 DATA = random_bytes(20 * MIB + 1000)
 WHOLE = 20 * MIB
@@ -51,7 +51,8 @@ def test_writes_go_by_p2p(gpu):
 def test_cached_and_misaligned_ranges_do_not(gpu):
     gpu.runtime.enable_p2p()
     file, buffer = gpu.file(DATA), gpu.buffer(len(DATA) + 1)
-    file.read(buffer.ptr, WHOLE)
+    with kept_cached(file.backing):
+        file.read(buffer.ptr, WHOLE)
     assert "p2p" not in lib.report().routes
     drop_cache(file.path)
     file.read(buffer.ptr + 1, len(DATA))

@@ -9,7 +9,7 @@ import pytest
 from harness import _library as lib
 from harness._library import MIB
 from harness.gpu import needs_double
-from harness.library import drop_cache, kept_cached, random_bytes, settle
+from harness.library import drop_cache, random_bytes, settle
 from harness.mount import wait_until
 
 WINDOW = 32 * MIB
@@ -19,9 +19,16 @@ FEW = {"GPUIOFS_TEST_PROCESSORS": "0"}  # so that pinning is never put off
 MANY = {"GPUIOFS_TEST_PROCESSORS": "16"}
 
 
-def settled_file(gpu, data=DATA, **options):
-    file = gpu.file(data, **options)
+def cached_file(gpu, data=DATA):
+    file = gpu.file(data)
+    gpu.make_pinnable(file)
+    return file
+
+
+def cold_file(gpu, data=DATA):
+    file = gpu.file(data)
     settle(file.backing)
+    drop_cache(file.path)
     return file
 
 
@@ -35,7 +42,7 @@ def read_until_pinned(file, buffer, size):
 
 
 def test_cached_reads_need_no_cpu_copy_at_any_offset(gpu):
-    file, buffer = settled_file(gpu), gpu.buffer(len(DATA) + 8)
+    file, buffer = cached_file(gpu), gpu.buffer(len(DATA) + 8)
     read_until_pinned(file, buffer, len(DATA))
     for at, offset in ((0, 0), (1, 8), (8, 4095), (3, WINDOW - 70_000)):
         buffer.clear()
@@ -50,7 +57,7 @@ def test_cached_reads_need_no_cpu_copy_at_any_offset(gpu):
 
 
 def test_a_sliver_of_a_window_is_bounced(nvidia):
-    file, buffer = settled_file(nvidia), nvidia.buffer(len(DATA))
+    file, buffer = cached_file(nvidia), nvidia.buffer(len(DATA))
     read_until_pinned(file, buffer, len(DATA))
     buffer.clear()
     file.read(buffer.ptr, MIB, WINDOW - 1)
@@ -59,9 +66,8 @@ def test_a_sliver_of_a_window_is_bounced(nvidia):
 
 
 def test_a_cold_file_is_bounced_and_then_cached_unless_direct(gpu):
-    file, buffer = settled_file(gpu), gpu.buffer(len(DATA))
+    file, buffer = cold_file(gpu), gpu.buffer(len(DATA))
     direct = gpu.open(file.path, os.O_RDONLY | os.O_DIRECT)
-    drop_cache(file.path)
     for source in (direct, direct, file):
         buffer.clear()
         source.read(buffer.ptr, len(DATA))
@@ -83,8 +89,7 @@ def cold_then_cached(runtime, path, size):
 
 def test_a_user_who_does_not_own_the_file_gets_the_same_routes(gpu):
     gpu.remount(env=FEW)
-    file = settled_file(gpu, DATA[: 2 * WINDOW])
-    drop_cache(file.path)
+    file = cold_file(gpu, DATA[: 2 * WINDOW])
     (cold, cached), data = gpu.child(cold_then_cached, file.path, 2 * WINDOW, uid=NOBODY).result()
     assert data == DATA[: 2 * WINDOW]
     assert cold.routes == {"bounce": 2 * WINDOW} and "not-cached" in cold.reasons
@@ -140,7 +145,7 @@ def test_no_change_leaves_a_stale_window(gpu, side):
 
 
 def test_a_file_open_for_writing_has_no_windows(gpu):
-    file, buffer = settled_file(gpu, DATA[:WINDOW]), gpu.buffer(WINDOW)
+    file, buffer = cached_file(gpu, DATA[:WINDOW]), gpu.buffer(WINDOW)
     read_until_pinned(file, buffer, WINDOW)
     with open(file.path, "r+b"):
         file.read(buffer.ptr, WINDOW)
@@ -150,7 +155,7 @@ def test_a_file_open_for_writing_has_no_windows(gpu):
 
 
 def test_deleting_or_evicting_a_file_frees_its_windows(gpu):
-    file, buffer = settled_file(gpu, DATA[:WINDOW]), gpu.buffer(WINDOW)
+    file, buffer = cached_file(gpu, DATA[:WINDOW]), gpu.buffer(WINDOW)
     read_until_pinned(file, buffer, WINDOW)
     lib.call("evict", file.handle, 0)
     assert gpu.engine.pinned_bytes == 0
@@ -162,7 +167,7 @@ def test_deleting_or_evicting_a_file_frees_its_windows(gpu):
 @pytest.mark.parametrize("budget", [0, 64])
 def test_the_budget_holds(gpu, budget):
     gpu.remount(f"pin_budget={budget}M", FEW)
-    file, buffer = settled_file(gpu), gpu.buffer(len(DATA))
+    file, buffer = cached_file(gpu), gpu.buffer(len(DATA))
     for _ in range(2):
         buffer.clear()
         file.read(buffer.ptr, len(DATA))
@@ -174,7 +179,7 @@ def test_the_budget_holds(gpu, budget):
 
 def test_users_share_the_mounts_budget(nvidia):
     nvidia.remount("pin_budget=64M", FEW)
-    file, buffer = settled_file(nvidia, DATA[: 2 * WINDOW]), nvidia.buffer(2 * WINDOW)
+    file, buffer = cached_file(nvidia, DATA[: 2 * WINDOW]), nvidia.buffer(2 * WINDOW)
     read_until_pinned(file, buffer, 2 * WINDOW)
     nvidia.child(cold_then_cached, file.path, 2 * WINDOW, uid=NOBODY).result()
     assert [engine.pinned_bytes for engine in lib.engines(file.path)] == [WINDOW, WINDOW]
@@ -183,7 +188,7 @@ def test_users_share_the_mounts_budget(nvidia):
 @needs_double
 def test_the_least_recently_used_window_goes_first(nvidia):
     nvidia.remount("pin_budget=64M", FEW)
-    file, buffer = settled_file(nvidia), nvidia.buffer(WINDOW)
+    file, buffer = cached_file(nvidia), nvidia.buffer(WINDOW)
 
     def pins_to_read(*windows):
         before = nvidia.runtime.counters(nvidia.engine.pid).pins_made
@@ -201,7 +206,7 @@ def test_the_least_recently_used_window_goes_first(nvidia):
 def test_a_runtime_that_will_not_pin_costs_only_speed(gpu):
     gpu.remount(env=FEW)
     gpu.runtime.configure(read_only_pins=0)
-    file, buffer = settled_file(gpu), gpu.buffer(len(DATA))
+    file, buffer = cached_file(gpu), gpu.buffer(len(DATA))
     for _ in range(2):
         file.read(buffer.ptr, len(DATA))
     assert lib.report().routes == {"bounce": len(DATA)} and "pin-failed" in lib.report().reasons
@@ -211,7 +216,7 @@ def test_a_runtime_that_will_not_pin_costs_only_speed(gpu):
 
 def test_with_processors_to_spare_a_first_read_is_pinned_afterwards(gpu):
     gpu.remount(env=MANY)
-    file, buffer = settled_file(gpu), gpu.buffer(len(DATA))
+    file, buffer = cached_file(gpu), gpu.buffer(len(DATA))
     file.read(buffer.ptr, len(DATA))
     assert lib.report().routes == {"bounce": len(DATA)} and "pin-deferred" in lib.report().reasons
     buffer.expect((0, DATA))
@@ -226,8 +231,7 @@ def long_read(gpu, options="", copies=3):
     """A file that is long enough for its first read to be assisted, and a buffer for it."""
     gpu.remount(options, MANY)
     data = DATA * copies
-    file, buffer = settled_file(gpu, data), gpu.buffer(len(data))
-    gpu.cleanup.enter_context(kept_cached(file.backing))
+    file, buffer = cached_file(gpu, data), gpu.buffer(len(data))
     return file, buffer, data
 
 
