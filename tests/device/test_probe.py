@@ -1,10 +1,10 @@
 """How a process that the kernel will not tell finds out what is cached."""
 
-import mmap
 import os
 from ctypes import c_uint64
 
 from device._layer import MIB, layer
+from harness.library import kept_cached
 
 SIZE = 32 * MIB
 
@@ -16,8 +16,7 @@ def probe(file):
 def test_a_quick_disk_is_not_taken_for_the_cache(scratch):
     with open(scratch / "file", "w+b", buffering=0) as file:
         file.write(os.urandom(SIZE))
-        with mmap.mmap(file.fileno(), 0) as view:
-            view.read()  # mapped pages are the last to be reclaimed
+        with kept_cached(file.name):
             assert probe(file) == 1
         os.fsync(file)
         for _ in range(200):
