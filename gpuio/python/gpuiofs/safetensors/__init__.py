@@ -69,10 +69,10 @@ def load_into(
     are converted to the module's. Tensors on the meta device are first allocated on `device`.
     Names and shapes are checked before anything changes.
     """
-    from . import _pytorch
+    from . import _module
 
     with Checkpoint(path, names, direct=direct) as checkpoint:
-        return _pytorch.load_into(module, checkpoint, slices, strict, device)
+        return _module.load_into(module, checkpoint, slices, strict, device)
 
 
 def load_numpy(
