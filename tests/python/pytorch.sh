@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs PyTorch for the tests in frameworks/, apart from the other tools because of its size, and
-# prints the directory to put on PYTHONPATH. Does nothing else when it is in place.
+# Installs PyTorch and transformers for the tests, apart from the other tools because of their size,
+# and prints the directory to put on PYTHONPATH. Does nothing else when they are in place.
 #
 # Usage: [PYTHON=INTERPRETER] tests/python/pytorch.sh
 set -eu
@@ -10,6 +10,11 @@ version=$("$python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
 dir=$(cd "$(dirname "$0")/../.." && pwd -P)/build-vendor/pytorch$version
 packages=$dir/lib/python$version/site-packages
 
+install() {
+	"$python" -m pip install --quiet --disable-pip-version-check --no-compile \
+		--target "$packages" "$@"
+}
+
 if [ ! -e "$dir.installed" ]; then
 	rm -rf "$dir"
 	if command -v micromamba >/dev/null; then
@@ -17,8 +22,13 @@ if [ ! -e "$dir.installed" ]; then
 		micromamba create --yes --quiet --no-pyc --prefix "$dir" --override-channels \
 			--channel conda-forge "python=$version" numpy pytorch-cpu 'libblas=*=*openblas'
 	else
-		"$python" -m pip install --quiet --no-compile --target "$packages" numpy torch
+		install numpy torch
 	fi
 	touch "$dir.installed"
+fi >&2
+if [ ! -e "$packages/transformers" ]; then
+	# With its dependencies, accelerate would bring a second PyTorch.
+	install --no-deps accelerate psutil
+	install 'transformers==5.*'
 fi >&2
 echo "$packages"
