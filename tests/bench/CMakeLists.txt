@@ -10,6 +10,8 @@ if(VENDOR_CUDA_INCLUDE)
                         Threads::Threads ${CMAKE_DL_LIBS})
 endif()
 
+add_subdirectory(overhead)
+
 include(posix.cmake OPTIONAL)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/posix/CMakeLists.txt)
   add_subdirectory(posix)
