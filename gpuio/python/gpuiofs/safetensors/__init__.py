@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .._library import AnyPath
 from ._checkpoint import Checkpoint, Names
 from ._header import FormatError, TensorInfo
+from ._open import check_backend, safe_open
 from ._save import save_file
 from ._select import Slices, Split
 
@@ -29,28 +30,41 @@ __all__ = [
     "load_numpy",
     "read_header",
     "read_metadata",
+    "safe_open",
     "save_file",
 ]
 
 
 def load_file(
-    path: AnyPath,
-    device: str | int | torch.device = "cpu",
+    filename: AnyPath | None = None,
+    device: str | int | torch.device | None = "cpu",
     *,
+    backend: str = "mmap",
+    dtype: torch.dtype | None = None,
     names: Names = None,
     slices: Slices = None,
     shared: bool = False,
     direct: bool = False,
+    path: AnyPath | None = None,
 ) -> dict[str, torch.Tensor]:
     """Loads PyTorch tensors, each of which can be freed or saved on its own.
+
+    `filename` and `path` are two names for one argument. `backend` is the safetensors library's,
+    and changes nothing. Floating-point tensors are converted to `dtype`.
 
     With `shared` they are read-only views of the one copy that the GPU holds for this user, which
     is made if need be and stays until it is evicted. Writing to one is a GPU fault.
     """
     from . import _pytorch
 
-    with Checkpoint(path, names, direct=direct) as checkpoint:
-        return (_pytorch.share if shared else _pytorch.load)(checkpoint.select(slices), device)
+    source = path if filename is None else filename
+    if source is None or (filename is not None and path is not None):
+        raise TypeError("load_file() takes either a filename or a path")
+    check_backend(backend)
+    _pytorch.check_dtype(dtype)
+    load = _pytorch.share if shared else _pytorch.load
+    with Checkpoint(source, names, direct=direct) as checkpoint:
+        return load(checkpoint.select(slices), "cpu" if device is None else device, dtype)
 
 
 def load_into(

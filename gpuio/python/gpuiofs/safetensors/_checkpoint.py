@@ -7,26 +7,23 @@ import re
 from collections.abc import Callable, Iterable
 
 from .. import _file
-from .._file import File
 from .._library import AnyPath
 from . import _header
-from ._header import TensorInfo, malformed
+from ._header import TensorInfo, brief, malformed
+from ._header import listing as listing
 from ._select import Selection, Slices
+from ._shard import Shard
 
 Names = Iterable[str] | Callable[[str], bool] | None
+
+# Shards beyond these are closed after their header, so that descriptors do not grow with them.
+OPEN_SHARDS = 16
 
 _SUFFIX, _INDEX_SUFFIX = ".safetensors", ".safetensors.index.json"
 _SHARD = re.compile(r"(.*-)\d+(-of-(\d+)\.safetensors)")
 
 # Each file, and the tensors that the index expects in it; None without an index.
 _Shards = dict[str, list[str] | None]
-
-
-def listing(names: Iterable[str]) -> str:
-    """Some of the names, for a message."""
-    names = sorted(names)
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(repr, names[:5])) + more
 
 
 def _shards_of_index(path: str) -> _Shards:
@@ -78,44 +75,52 @@ def _find_shards(path: str) -> _Shards:
 
 
 class Checkpoint(contextlib.ExitStack):
-    """The open files of a checkpoint. Shards that hold no wanted tensor need not exist."""
+    """The files of a checkpoint. Shards that hold no wanted tensor need not exist."""
 
     def __init__(self, path: AnyPath, names: Names = None, *, direct: bool = False) -> None:
         super().__init__()
         if isinstance(names, str):
             raise TypeError("names must be a collection of names or a function, not one string")
         self.path = os.fsdecode(path)
-        self.tensors: dict[str, tuple[File, TensorInfo]] = {}
+        self.tensors: dict[str, tuple[Shard, TensorInfo]] = {}
         self.metadata: dict[str, str] | None = None
         required = set() if names is None or callable(names) else set(names)
         self.wants: Callable[[str], bool] = (
             names if callable(names) else lambda name: names is None or name in required
         )
         try:
-            for shard, expected in _find_shards(self.path).items():
-                if expected is None or any(map(self.wants, expected)):
-                    self._add(self.enter_context(_file.open(shard, direct=direct)), expected)
+            wanted = [
+                (path, expected)
+                for path, expected in _find_shards(self.path).items()
+                if expected is None or any(map(self.wants, expected))
+            ]
+            for number, (path, expected) in enumerate(wanted):
+                shard = Shard(path, keep_open=number < OPEN_SHARDS, direct=direct)
+                self.callback(shard.close)
+                self._add(shard, expected)
             if absent := required - self.tensors.keys():
                 raise KeyError(f"{self.path} has no tensor {listing(absent)}")
         except BaseException:
             self.close()
             raise
 
-    def _add(self, file: File, expected: list[str] | None) -> None:
-        tensors, metadata = _header.read(file)
-        indexed = set(tensors if expected is None else expected)
-        if absent := indexed - tensors.keys():
+    def _add(self, shard: Shard, expected: list[str] | None) -> None:
+        indexed = shard.tensors.keys() if expected is None else set(expected)
+        if absent := indexed - shard.tensors.keys():
             cause = f"the index is inconsistent: this shard lacks {listing(absent)}"
-            raise malformed(file.name, cause)
-        if metadata is not None:
-            self.metadata = {**(self.metadata or {}), **metadata}
-        for name, info in tensors.items():
+            raise malformed(shard.path, cause)
+        if shard.metadata is not None:
+            self.metadata = self.metadata or {}
+            self.metadata.update(shard.metadata)
+        for name, info in shard.tensors.items():
             if name not in indexed or not self.wants(name):
                 continue
             if name in self.tensors:
-                cause = f"tensor {name!r} is also in {self.tensors[name][0].name}; name one file"
-                raise malformed(file.name, cause)
-            self.tensors[name] = file, info
+                other = self.tensors[name][0].path
+                raise malformed(
+                    shard.path, f"tensor {brief(name)} is also in {other}; name one file"
+                )
+            self.tensors[name] = shard, info
 
     def select(self, slices: Slices) -> list[Selection]:
         """What to read of each tensor, in the order of the files."""

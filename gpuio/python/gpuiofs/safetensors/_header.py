@@ -1,15 +1,18 @@
 """The file format: a 64-bit length, that much JSON, and then the tensors without gaps."""
 
 import errno
+import heapq
 import json
 import math
+import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from .._file import File
 
-MAX_HEADER = 100_000_000  # as in the safetensors library
+MAX_HEADER = 100_000_000  # as in the safetensors library; also for an index
+MAX_DIMENSIONS = 64  # as in NumPy
 METADATA = "__metadata__"
 
 # The bits of an item, and the name that PyTorch and NumPy or ml_dtypes share. The order is the
@@ -57,6 +60,23 @@ def malformed(path: str, cause: str) -> FormatError:
     return FormatError(errno.EINVAL, cause, path)
 
 
+_abridged = reprlib.Repr()
+_abridged.maxlevel, _abridged.maxstring = 2, 120
+
+
+def brief(value: object) -> str:
+    """A short repr(), for a message about something from a file."""
+    text = _abridged.repr(value)
+    return text if len(text) <= 130 else f"{text[:120]}..."
+
+
+def listing(names: Iterable[str]) -> str:
+    """Some of the names, for a message."""
+    names = list(names)
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(brief, heapq.nsmallest(5, names))) + more
+
+
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
     dtype: str
@@ -75,17 +95,22 @@ def refuse_impostor(path: str, start: bytes) -> None:
             raise malformed(path, f"the file is {what}")
 
 
+def _integer(digits: str) -> int | float:
+    """Converting takes quadratic time, and no count has more digits than this."""
+    return int(digits) if len(digits) <= 20 else math.inf
+
+
 def parse_json(path: str, what: str, text: str | bytes) -> dict[str, Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        members: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in members and members[key] != value:
-                raise malformed(path, f"the {what} is inconsistent: it has {key!r} twice")
-            members[key] = value
+        members = dict(pairs)
+        if len(members) < len(pairs):
+            for key, value in pairs:
+                if members[key] is not value and members[key] != value:
+                    raise malformed(path, f"the {what} is inconsistent: it has {brief(key)} twice")
         return members
 
     try:
-        parsed = json.loads(text, object_pairs_hook=unique)
+        parsed = json.loads(text, object_pairs_hook=unique, parse_int=_integer)
     except FormatError:
         raise
     except (ValueError, RecursionError) as error:
@@ -95,9 +120,9 @@ def parse_json(path: str, what: str, text: str | bytes) -> dict[str, Any]:
     return parsed
 
 
-def _read_text(file: File, size: int) -> tuple[str, int]:
-    """Returns the JSON and the offset at which the tensors start."""
-    start = file.read(64, 0)
+def read(file: File) -> bytes:
+    """Returns the JSON."""
+    size, start = file.size, file.read(64, 0)
     length = int.from_bytes(start[:8], "little")
     if len(start) < 8 or length > min(MAX_HEADER, size - 8):
         refuse_impostor(file.name, start)
@@ -108,40 +133,50 @@ def _read_text(file: File, size: int) -> tuple[str, int]:
                 f"{MAX_HEADER}; the file is damaged or is not in safetensors format"
             )
         raise malformed(file.name, cause)
-    try:
-        return file.read(length, 8).decode(), 8 + length
-    except UnicodeDecodeError as error:
-        raise malformed(file.name, f"the header is not valid UTF-8 ({error})") from None
+    return file.read(length, 8)
 
 
 def _are_counts(values: object) -> bool:
-    return isinstance(values, list) and all(type(v) is int and 0 <= v < 1 << 63 for v in values)
+    if type(values) is not list:
+        return False
+    for value in values:  # noqa: SIM110 (all() takes twice as long, for each of 100,000 tensors)
+        if type(value) is not int or not 0 <= value < 1 << 63:
+            return False
+    return True
 
 
-def _parse_tensor(path: str, name: str, entry: Any, base: int) -> TensorInfo:
-    def wrong(cause: str) -> FormatError:
-        return malformed(path, f"the header is inconsistent: tensor {name!r} {cause}")
-
+def _parse_tensor(path: str, entry: Any, base: int) -> TensorInfo | str:
+    """The tensor, or what is wrong with it."""
     if not isinstance(entry, dict):
-        raise wrong("is not described by a JSON object")
-    dtype, shape, offsets = (entry.get(key) for key in ("dtype", "shape", "data_offsets"))
+        return "is not described by a JSON object"
+    dtype = entry.get("dtype")
+    shape: Any = entry.get("shape")
+    offsets: Any = entry.get("data_offsets")
     if not isinstance(dtype, str) or dtype not in DTYPES:
-        raise wrong(f"has the unknown dtype {dtype!r}")
-    if not isinstance(shape, list) or not _are_counts(shape):
-        raise wrong(f"has the invalid shape {shape!r}")
-    if not isinstance(offsets, list) or not _are_counts(offsets) or len(offsets) != 2:
-        raise wrong(f"has the invalid data_offsets {offsets!r}")
-    size = offsets[1] - offsets[0]
-    if math.prod(shape) * DTYPES[dtype][0] != size * 8:
-        raise wrong(f"is {dtype} of shape {shape}, which does not match its {size} bytes")
+        return f"has the unknown dtype {brief(dtype)}"
+    if not _are_counts(shape):
+        return f"has the invalid shape {brief(shape)}"
+    if len(shape) > MAX_DIMENSIONS:
+        return f"has {len(shape)} dimensions, and the limit is {MAX_DIMENSIONS}"
+    if not _are_counts(offsets) or len(offsets) != 2:
+        return f"has the invalid data_offsets {brief(offsets)}"
+    bits, size = DTYPES[dtype][0], offsets[1] - offsets[0]
+    if math.prod(shape) * bits != size * 8:
+        return f"is {dtype} of shape {brief(shape)}, which does not match its {size} bytes"
+    if not size and math.prod(filter(None, shape)) * bits >= 8 << 63:
+        return f"has the shape {brief(shape)}, whose strides overflow"
     return TensorInfo(dtype, tuple(shape), path, base + offsets[0], size)
+
+
+def _inconsistent(path: str, name: str, fault: str) -> FormatError:
+    return malformed(path, f"the header is inconsistent: tensor {brief(name)} {fault}")
 
 
 def _check_layout(path: str, tensors: dict[str, TensorInfo], end: int, size: int) -> None:
     for name, info in tensors.items():
         if info.offset != end:
             fault = "overlaps another" if info.offset < end else "comes after a gap"
-            raise malformed(path, f"the header is inconsistent: tensor {name!r} {fault}")
+            raise _inconsistent(path, name, fault)
         end += info.size
     if end > size:
         raise malformed(
@@ -159,17 +194,23 @@ def is_metadata(value: object) -> bool:
     )
 
 
-def read(file: File) -> tuple[dict[str, TensorInfo], dict[str, str] | None]:
-    """Returns the tensors, in the file's order, and the metadata."""
-    size = file.size
-    text, base = _read_text(file, size)
-    entries = parse_json(file.name, "header", text)
-    metadata = entries.pop(METADATA, None)
+def parse(
+    path: str, header: bytes, size: int
+) -> tuple[dict[str, TensorInfo], dict[str, str] | None]:
+    """Returns the tensors, in the order of the file, which has `size` bytes, and the metadata."""
+    try:
+        entries = parse_json(path, "header", header.decode())
+    except UnicodeDecodeError as error:
+        raise malformed(path, f"the header is not valid UTF-8 ({error})") from None
+    metadata, base = entries.pop(METADATA, None), 8 + len(header)
     if metadata is not None and not is_metadata(metadata):
-        raise malformed(file.name, f"the header is inconsistent: {METADATA} is not all strings")
-    parsed = ((name, _parse_tensor(file.name, name, e, base)) for name, e in entries.items())
-    tensors = dict(sorted(parsed, key=lambda item: (item[1].offset, item[1].size)))
-    _check_layout(file.name, tensors, base, size)
+        raise malformed(path, f"the header is inconsistent: {METADATA} is not all strings")
+    for name, entry in entries.items():
+        entries[name] = parsed = _parse_tensor(path, entry, base)
+        if isinstance(parsed, str):
+            raise _inconsistent(path, name, parsed)
+    tensors = dict(sorted(entries.items(), key=lambda item: (item[1].offset, item[1].size)))
+    _check_layout(path, tensors, base, size)
     return tensors, metadata
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from ._header import brief
 from ._reader import load_all
 from ._select import Selection
 
@@ -20,16 +21,19 @@ def _dtype(selection: Selection) -> Any:
     except (ImportError, AttributeError):
         packed = selection.info.dtype == "F4"
         advice = "leave it out with names=" if packed else "install or upgrade ml_dtypes"
-        cause = f"NumPy has no type for {selection.name!r}, which is {selection.info.dtype}"
+        cause = f"NumPy has no type for {brief(selection.name)}, which is {selection.info.dtype}"
         raise OSError(errno.EOPNOTSUPP, f"{cause}; {advice}", selection.info.path) from None
 
 
-class _NumpyArrays:
+class NumpyArrays:
     def reserve(self, sizes: Sequence[int]) -> None:
         pass
 
     def empty(self, selection: Selection) -> Any:
         return numpy.empty(selection.shape, _dtype(selection))
+
+    def addresses(self, arrays: Sequence[Any]) -> list[int]:
+        return [array.ctypes.data for array in arrays]
 
     def scratch(self, shape: tuple[int, ...], beside: Any) -> Any:
         return numpy.empty(shape, numpy.uint8)
@@ -39,4 +43,4 @@ class _NumpyArrays:
 
 
 def load(selections: list[Selection]) -> dict[str, Any]:
-    return load_all(selections, _NumpyArrays())
+    return load_all(selections, NumpyArrays())

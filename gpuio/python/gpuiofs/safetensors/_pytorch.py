@@ -10,15 +10,15 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 
 from .. import _torch
 from .._view import View
-from ._header import malformed
-from ._reader import load_all
+from ._header import brief, listing, malformed
+from ._reader import Load, fill
 from ._select import Selection
 
 
 def _dtype(selection: Selection) -> Any:
     dtype = getattr(torch, selection.type_name, None)
     if dtype is None:
-        cause = f"{selection.name!r} is {selection.info.dtype}, which this PyTorch lacks"
+        cause = f"{brief(selection.name)} is {selection.info.dtype}, which this PyTorch lacks"
         raise OSError(errno.EOPNOTSUPP, cause, selection.info.path)
     return dtype
 
@@ -36,6 +36,12 @@ class _Tensors:
         device = self._elsewhere.get(selection.name, self._device)
         return torch.empty(selection.shape, dtype=_dtype(selection), device=device)
 
+    def addresses(self, arrays: Sequence[Any]) -> list[int]:
+        for device in {array.device for array in arrays}:
+            if device.type == "cuda":
+                torch.cuda.current_stream(device).synchronize()
+        return [array.data_ptr() for array in arrays]
+
     def scratch(self, shape: tuple[int, ...], beside: Any) -> Any:
         return torch.empty(shape, dtype=torch.uint8, device=beside.device)
 
@@ -43,8 +49,31 @@ class _Tensors:
         return array.detach().as_strided((array.numel(),), (1,)).view(torch.uint8)
 
 
-def load(selections: list[Selection], device: Any) -> dict[str, Any]:
-    return load_all(selections, _Tensors(_torch.resolve(device)))
+def _converts(selection: Selection, dtype: Any) -> bool:
+    """As in Module.to(), only floating-point tensors do. PyTorch cannot unpack F4."""
+    if dtype is None or selection.info.dtype == "F4":
+        return False
+    own = _dtype(selection)
+    return bool(own.is_floating_point and own != dtype)
+
+
+def check_dtype(dtype: Any) -> None:
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise TypeError(f"dtype must be a floating-point type such as torch.float16, not {dtype!r}")
+
+
+def load(selections: list[Selection], device: Any, dtype: Any) -> dict[str, Any]:
+    converted = {}
+
+    def convert(name: str, tensor: Any) -> None:
+        converted[name] = tensor.to(dtype)
+
+    loads = [
+        Load(each, None, functools.partial(convert, each.name) if _converts(each, dtype) else None)
+        for each in selections
+    ]
+    fill(loads, _Tensors(_torch.resolve(device)))
+    return {load.selection.name: load.array for load in loads} | converted
 
 
 def _in_view(selection: Selection, view: View, device: Any) -> Any:
@@ -65,13 +94,18 @@ def _warn(cause: str) -> None:
     warnings.warn(f"shared=True made a private copy: {cause}", RuntimeWarning, stacklevel=5)
 
 
-def share(selections: list[Selection], device: Any) -> dict[str, Any]:
+def share(selections: list[Selection], device: Any, dtype: Any) -> dict[str, Any]:
     device = _torch.resolve(device)
     if device.type != "cuda":
         raise ValueError("shared=True shares GPU memory; give a device such as 'cuda:0'")
     name, drain = _torch.library_name(device), functools.partial(torch.cuda.synchronize, device)
-    files = dict.fromkeys(selection.file for selection in selections)
-    views = {file: file.map(name, drain=drain) for file in files}
+    views = {}
+    for shard in dict.fromkeys(selection.shard for selection in selections):
+        with shard.open() as file:
+            views[shard] = file.map(name, drain=drain)
     if any(view.private for view in views.values()):
         _warn("this GPU runtime cannot share memory read-only")
-    return {each.name: _in_view(each, views[each.file], device) for each in selections}
+    tensors = {each.name: _in_view(each, views[each.shard], device) for each in selections}
+    if unlike := [each.name for each in selections if _converts(each, dtype)]:
+        _warn(f"the file does not hold {listing(unlike)} as {dtype}")
+    return tensors | {name: tensors[name].to(dtype) for name in unlike}

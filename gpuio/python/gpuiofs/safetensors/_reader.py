@@ -1,18 +1,17 @@
 """Reads tensors in batches: this thread allocates the next while others fill the last."""
 
 import collections
-import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from .._file import File
-from .._memory import Span, borrow
+from .._memory import borrow
 from .._pool import Pool
-from ._header import malformed
 from ._select import Selection, Slab
+from ._shard import Shard
 
 # The daemon imports a batch at once, and PyTorch's allocator may keep it as one segment.
 BATCH_SIZE = 1 << 30
@@ -31,6 +30,9 @@ class Arrays(Protocol):
     def empty(self, selection: Selection) -> Any:
         """An array for the selection."""
 
+    def addresses(self, arrays: Sequence[Any]) -> list[int]:
+        """As borrow() does, but only for arrays from here, which need no checks."""
+
     def scratch(self, shape: tuple[int, ...], beside: Any) -> Any:
         """Bytes, on the device of the array `beside`."""
 
@@ -38,7 +40,7 @@ class Arrays(Protocol):
         """A flat view of a contiguous array."""
 
 
-@dataclass
+@dataclass(slots=True, eq=False)
 class Load:
     """Fills `array`, which is allocated if it is None.
 
@@ -50,99 +52,133 @@ class Load:
     consume: Callable[[Any], object] | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class _Step:
     """Reads `runs` end to end into the load's array, or else reads a slab and narrows it."""
 
     load: Load
     runs: list[tuple[int, int]]
+    size: int
     slab: Slab | None = None
     last: bool = True
 
-    @property
-    def size(self) -> int:
-        return sum(size for _, size in self.runs)
 
-    @property
-    def scratch_size(self) -> int:
-        return self.size if self.slab or self.load.consume else 0
-
-
-def _steps(load: Load) -> list[_Step]:
-    runs = load.selection.runs()
-    if runs is not None:
-        return [_Step(load, runs)]
-    slabs = load.selection.slabs(SCRATCH_SIZE)
-    steps = [_Step(load, [(s.offset, math.prod(s.shape))], s, last=False) for s in slabs]
-    steps[-1].last = True
-    return steps
+def _steps(loads: Iterable[Load]) -> Iterator[_Step]:
+    for load in loads:
+        runs = load.selection.runs()
+        if runs is not None:
+            yield _Step(load, runs, load.selection.size)
+            continue
+        slabs = list(load.selection.slabs(SCRATCH_SIZE))
+        for slab in slabs:
+            size = math.prod(slab.shape)
+            yield _Step(load, [(slab.offset, size)], size, slab, last=slab is slabs[-1])
 
 
-def _batches(loads: Iterable[Load]) -> Iterator[list[_Step]]:
-    batch: list[_Step] = []
-    size = scratch = 0
-    for step in (step for load in loads for step in _steps(load)):
-        size, scratch = size + step.size, scratch + step.scratch_size
-        full = size > BATCH_SIZE or scratch > SCRATCH_SIZE
-        if batch and (full or step.load.selection.file is not batch[0].load.selection.file):
-            yield batch
-            batch, size, scratch = [], step.size, step.scratch_size
-        batch.append(step)
-    if batch:
+class _Batch:
+    """Steps that read one shard, in one call."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+        self.steps: list[_Step] = []
+        self.size = self.scratch_size = 0
+
+    def add(self, step: _Step) -> bool:
+        """Returns whether it had room."""
+        size = self.size + step.size
+        scratch_size = self.scratch_size + (step.size if step.slab or step.load.consume else 0)
+        if self.steps and (size > BATCH_SIZE or scratch_size > SCRATCH_SIZE):
+            return False
+        self.steps.append(step)
+        self.size, self.scratch_size = size, scratch_size
+        return True
+
+    def allocate(self, arrays: Arrays) -> None:
+        loads = [step.load for step in self.steps]
+        fresh = [load for load in dict.fromkeys(loads) if load.array is None]
+        arrays.reserve([load.selection.size for load in fresh if not load.consume])
+        for load in fresh:
+            load.array = arrays.empty(load.selection)
+        self._targets = [
+            arrays.scratch(step.slab.shape, step.load.array) if step.slab else step.load.array
+            for step in self.steps
+        ]
+        # An allocator hands out memory that queued work still uses, so the wait comes after it.
+        if len(fresh) < len(loads):
+            addresses = [span.address for span in borrow(self._targets, writable=True)]
+        else:
+            addresses = arrays.addresses(self._targets)
+        self._ranges = _ranges(self.steps, addresses)
+
+    def read(self) -> None:
+        self.shard.read(self._ranges)
+
+    def finish(self, arrays: Arrays) -> None:
+        for step, target in zip(self.steps, self._targets, strict=True):
+            load = step.load
+            if step.slab:
+                wanted = target[step.slab.index]
+                place = arrays.as_bytes(load.array)[step.slab.start :][: math.prod(wanted.shape)]
+                place.reshape(wanted.shape)[...] = wanted
+            if step.last and load.consume:
+                load.consume(load.array)
+                load.array = None
+        self._targets.clear()
+
+
+def _ranges(steps: list[_Step], addresses: list[int]) -> list[int]:
+    ranges: list[int] = []
+    for step, address in zip(steps, addresses, strict=True):
+        for offset, size in step.runs:
+            ranges += address, size, offset, 0
+            address += size
+    return ranges
+
+
+def _batches(loads: Iterable[Load]) -> Iterator[_Batch]:
+    for shard, steps in itertools.groupby(_steps(loads), lambda step: step.load.selection.shard):
+        batch = _Batch(shard)
+        for step in steps:
+            if not batch.add(step):
+                yield batch
+                batch = _Batch(shard)
+                batch.add(step)
         yield batch
 
 
-def _read(file: File, ranges: list[tuple[Span, int]]) -> None:
-    if sum(file.readv(ranges)) != sum(span.size for span, _ in ranges):
-        raise malformed(file.name, "the file was truncated while it was being read")
+def _overlap(batches: Iterable[_Batch], arrays: Arrays) -> None:
+    unfinished: collections.deque[tuple[_Batch, Future[None]]] = collections.deque()
 
+    def finish_oldest() -> None:
+        batch, read = unfinished.popleft()
+        read.result()
+        batch.finish(arrays)
 
-def _finish(arrays: Arrays, batch: list[_Step], targets: list[Any], read: Future[None]) -> None:
-    read.result()
-    for step, target in zip(batch, targets, strict=True):
-        load = step.load
-        if step.slab:
-            wanted = target[step.slab.index]
-            place = arrays.as_bytes(load.array)[step.slab.start :][: math.prod(wanted.shape)]
-            place.reshape(wanted.shape)[...] = wanted
-        if step.last and load.consume:
-            load.consume(load.array)
-            load.array = None
-
-
-def _start(arrays: Arrays, batch: list[_Step], pool: Pool) -> Callable[[], None]:
-    """Allocates and starts to read. Returns a function that finishes the batch."""
-    fresh = {id(step.load): step.load for step in batch if step.load.array is None}.values()
-    arrays.reserve([load.selection.size for load in fresh if not load.consume])
-    for load in fresh:
-        load.array = arrays.empty(load.selection)
-    targets = [
-        arrays.scratch(step.slab.shape, step.load.array) if step.slab else step.load.array
-        for step in batch
-    ]
-    ranges = []
-    # An allocator hands out memory that queued work still uses, so the wait comes after it.
-    for step, span in zip(batch, borrow(targets, writable=True), strict=True):
-        for i, (offset, size) in enumerate(step.runs):
-            ranges.append((span.part(i * size, size), offset))
-    read = pool.submit(_read, batch[0].load.selection.file, ranges)
-    return functools.partial(_finish, arrays, batch, targets, read)
+    pool = Pool(READERS, "gpuiofs-read")
+    try:
+        for batch in batches:
+            # Only scratch holds allocation back. Otherwise it runs on while the engine starts.
+            while len(unfinished) > READERS and batch.scratch_size:
+                finish_oldest()
+            batch.allocate(arrays)
+            unfinished.append((batch, pool.submit(batch.read)))
+        while unfinished:
+            finish_oldest()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def fill(loads: Iterable[Load], arrays: Arrays) -> None:
     """Returns, or raises, only once nothing is writing to the arrays behind their streams."""
-    unfinished: collections.deque[Callable[[], None]] = collections.deque()
-    pool = Pool(READERS, "gpuiofs-read")
-    try:
-        for batch in _batches(loads):
-            # Only scratch holds allocation back. Otherwise it runs on while the engine starts.
-            while len(unfinished) > READERS and any(step.scratch_size for step in batch):
-                unfinished.popleft()()
-            unfinished.append(_start(arrays, batch, pool))
-        while unfinished:
-            unfinished.popleft()()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    batches = _batches(loads)
+    first = list(itertools.islice(batches, 2))
+    if len(first) != 1:
+        _overlap(itertools.chain(first, batches), arrays)
+        return
+    # One batch has nothing to overlap with, and a small one is read sooner than a thread starts.
+    first[0].allocate(arrays)
+    first[0].read()
+    first[0].finish(arrays)
 
 
 def load_all(selections: Iterable[Selection], arrays: Arrays) -> dict[str, Any]:

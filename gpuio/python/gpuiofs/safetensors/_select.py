@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any
 
-from .._file import File
-from ._header import DTYPES, TensorInfo, malformed
+from ._header import DTYPES, TensorInfo, brief, malformed
+from ._shard import Shard
 
 # Shorter runs cost more, one by one, than reading whole rows and narrowing them in memory.
 MIN_RUN = 256 << 10
@@ -45,7 +45,7 @@ def _expand(index: Index, shape: tuple[int, ...]) -> list[Any]:
     """A slice or an integer for each dimension."""
     if isinstance(index, Split):
         index = _of_split(index, shape)
-    items: list[Any] = list(index) if isinstance(index, tuple) else [] if index is None else [index]
+    items: list[Any] = list(index) if isinstance(index, tuple) else [index]
     if not any(item is ... for item in items):
         items.append(...)
     if len(items) - 1 > len(shape):
@@ -81,26 +81,37 @@ class Slab:
 class Selection:
     """A tensor or a part of it. Items of less than a byte count in the bytes that they pack."""
 
-    def __init__(self, name: str, file: File, info: TensorInfo, slices: Slices) -> None:
-        self.name, self.file, self.info = name, file, info
+    __slots__ = (
+        *("name", "shard", "info", "type_name", "item_size"),
+        *("whole", "shape", "index", "size", "_ranges"),
+    )
+
+    def __init__(self, name: str, shard: Shard, info: TensorInfo, slices: Slices) -> None:
+        self.name, self.shard, self.info = name, shard, info
         bits, type_name = DTYPES[info.dtype]
         if not type_name:
-            cause = f"no array can hold {name!r}, which is {info.dtype}; leave it out with names="
-            raise OSError(errno.EOPNOTSUPP, cause, info.path)
+            cause = f"no array can hold {brief(name)}, which is {info.dtype}"
+            raise OSError(errno.EOPNOTSUPP, f"{cause}; leave it out with names=", info.path)
         self.type_name = type_name
-        self.item_size, self.whole = max(bits // 8, 1), info.shape
+        self.item_size, self.whole = bits // 8 or 1, info.shape
         if bits == 4:
             if not info.shape or info.shape[-1] % 2:
-                raise malformed(info.path, f"tensor {name!r} is F4 with an odd last dimension")
+                raise malformed(info.path, f"tensor {brief(name)} is F4 with an odd last dimension")
             self.whole = (*info.shape[:-1], info.shape[-1] // 2)
+        self.shape, self.size = self.whole, info.size
+        self.index: tuple[slice | int, ...] = ()
+        if slices is not None:
+            index = slices(name, self.whole) if callable(slices) else slices.get(name)
+            if index is not None:
+                self._narrow(index)
 
-        index = slices(name, self.whole) if callable(slices) else (slices or {}).get(name)
+    def _narrow(self, index: Index) -> None:
         try:
             items = _expand(index, self.whole)
             self._ranges = list(map(_positions, items, self.whole))
         except (IndexError, TypeError, ValueError) as error:
-            cause = f"cannot take {index} of {name!r}, whose shape is {list(self.whole)}: {error}"
-            raise type(error)(cause) from None
+            cause = f"cannot take {index} of {brief(self.name)}, whose shape is {list(self.whole)}"
+            raise type(error)(f"{cause}: {error}") from None
         pairs = list(zip(items, self._ranges, strict=True))
         self.shape = tuple(len(r) for item, r in pairs if isinstance(item, slice))
         self.index = tuple(
