@@ -1,9 +1,10 @@
 """Loads and saves safetensors checkpoints.
 
-A `path` is a file, a sharded model's index, or its directory. `names` selects tensors: a collection
-of names, or a function that says whether it wants a name. `slices` selects part of each: a mapping
-from names, or a function of the name and the shape, to an index such as `numpy.s_[:, :64]`, a
-Split, or None for the whole. `direct` keeps what is read from the disk out of the page cache.
+A `path` is a file, a sharded model's index, or a directory, in which `variant` chooses a copy such
+as "fp16". `names` selects tensors: a collection of names, or a function that says whether it wants
+a name. `slices` selects part of each: a mapping from names, or a function of the name and the
+shape, to an index such as `numpy.s_[:, :64]`, a Split, or None for the whole. `direct` keeps what
+is read from the disk out of the page cache.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ def load_file(
     *,
     backend: str = "mmap",
     dtype: torch.dtype | None = None,
+    variant: str | None = None,
     names: Names = None,
     slices: Slices = None,
     shared: bool = False,
@@ -63,7 +65,7 @@ def load_file(
     check_backend(backend)
     _pytorch.check_dtype(dtype)
     load = _pytorch.share if shared else _pytorch.load
-    with Checkpoint(source, names, direct=direct) as checkpoint:
+    with Checkpoint(source, names, variant=variant, direct=direct) as checkpoint:
         return load(checkpoint.select(slices), "cpu" if device is None else device, dtype)
 
 
@@ -73,6 +75,7 @@ def load_into(
     *,
     strict: bool = True,
     device: str | int | torch.device | None = None,
+    variant: str | None = None,
     names: Names = None,
     slices: Slices = None,
     direct: bool = False,
@@ -85,27 +88,32 @@ def load_into(
     """
     from . import _module
 
-    with Checkpoint(path, names, direct=direct) as checkpoint:
+    with Checkpoint(path, names, variant=variant, direct=direct) as checkpoint:
         return _module.load_into(module, checkpoint, slices, strict, device)
 
 
 def load_numpy(
-    path: AnyPath, *, names: Names = None, slices: Slices = None, direct: bool = False
+    path: AnyPath,
+    *,
+    variant: str | None = None,
+    names: Names = None,
+    slices: Slices = None,
+    direct: bool = False,
 ) -> dict[str, NDArray[Any]]:
     """Loads NumPy arrays. BF16 and the 8-bit floats need the ml_dtypes package."""
     from . import _numpy
 
-    with Checkpoint(path, names, direct=direct) as checkpoint:
+    with Checkpoint(path, names, variant=variant, direct=direct) as checkpoint:
         return _numpy.load(checkpoint.select(slices))
 
 
-def read_header(path: AnyPath) -> dict[str, TensorInfo]:
+def read_header(path: AnyPath, *, variant: str | None = None) -> dict[str, TensorInfo]:
     """Describes each tensor without reading it."""
-    with Checkpoint(path) as checkpoint:
+    with Checkpoint(path, variant=variant) as checkpoint:
         return {name: info for name, (_, info) in checkpoint.tensors.items()}
 
 
-def read_metadata(path: AnyPath) -> dict[str, str] | None:
+def read_metadata(path: AnyPath, *, variant: str | None = None) -> dict[str, str] | None:
     """The header's __metadata__, merged over all shards, or None if there is none."""
-    with Checkpoint(path) as checkpoint:
+    with Checkpoint(path, variant=variant) as checkpoint:
         return checkpoint.metadata

@@ -1,14 +1,11 @@
-"""Finds the files of a checkpoint, and the wanted tensors in them."""
+"""The shards of a checkpoint, and the wanted tensors in them."""
 
 import contextlib
-import errno
 import os
-import re
 from collections.abc import Callable, Iterable
 
-from .. import _file
 from .._library import AnyPath
-from . import _header
+from . import _choose
 from ._header import TensorInfo, brief, malformed
 from ._header import listing as listing
 from ._select import Selection, Slices
@@ -19,65 +16,18 @@ Names = Iterable[str] | Callable[[str], bool] | None
 # Shards beyond these are closed after their header, so that descriptors do not grow with them.
 OPEN_SHARDS = 16
 
-_SUFFIX, _INDEX_SUFFIX = ".safetensors", ".safetensors.index.json"
-_SHARD = re.compile(r"(.*-)\d+(-of-(\d+)\.safetensors)")
-
-# Each file, and the tensors that the index expects in it; None without an index.
-_Shards = dict[str, list[str] | None]
-
-
-def _shards_of_index(path: str) -> _Shards:
-    with _file.open(path) as file:
-        text = file.read(_header.MAX_HEADER)
-    _header.refuse_impostor(path, text[:64])
-    weights = _header.parse_json(path, "index", text).get("weight_map")
-    if not isinstance(weights, dict):
-        raise malformed(path, "the file is not a checkpoint's index: it has no weight_map")
-    shards: dict[str, list[str]] = {}
-    for name, shard in weights.items():
-        if not isinstance(shard, str) or os.path.isabs(shard) or ".." in shard.split("/"):
-            raise malformed(path, f"the index puts {name!r} in {shard!r}, outside its directory")
-        shards.setdefault(os.path.join(os.path.dirname(path), shard), []).append(name)
-    return dict(sorted(shards.items()))
-
-
-def _check_complete(directory: str, files: list[str]) -> None:
-    for match in filter(None, map(_SHARD.fullmatch, files)):
-        prefix, suffix, count = match.groups()
-        found = sum(name.startswith(prefix) and name.endswith(suffix) for name in files)
-        if found < int(count):
-            cause = f"only {found} of the {int(count)} shards {prefix}*{suffix} are here"
-            raise OSError(errno.ENOENT, cause, directory)
-
-
-def _shards_of_directory(directory: str) -> _Shards:
-    present = sorted(name for name in os.listdir(directory) if not name.startswith("."))
-    indexes = [name for name in present if name.endswith(_INDEX_SUFFIX)]
-    files = [name for name in present if name.endswith(_SUFFIX)]
-    if "model" + _SUFFIX in files:
-        indexes, files = [], ["model" + _SUFFIX]
-    elif "model" + _INDEX_SUFFIX in indexes:
-        indexes = ["model" + _INDEX_SUFFIX]
-    if len(indexes) > 1:
-        raise malformed(directory, f"there are several indexes; name one of {listing(indexes)}")
-    if indexes:
-        return _shards_of_index(os.path.join(directory, indexes[0]))
-    if not files:
-        raise OSError(errno.ENOENT, f"the directory has no {_SUFFIX} file", directory)
-    _check_complete(directory, files)
-    return {os.path.join(directory, name): None for name in files}
-
-
-def _find_shards(path: str) -> _Shards:
-    if os.path.isdir(path):
-        return _shards_of_directory(path)
-    return _shards_of_index(path) if path.lower().endswith(".json") else {path: None}
-
 
 class Checkpoint(contextlib.ExitStack):
     """The files of a checkpoint. Shards that hold no wanted tensor need not exist."""
 
-    def __init__(self, path: AnyPath, names: Names = None, *, direct: bool = False) -> None:
+    def __init__(
+        self,
+        path: AnyPath,
+        names: Names = None,
+        *,
+        variant: str | None = None,
+        direct: bool = False,
+    ) -> None:
         super().__init__()
         if isinstance(names, str):
             raise TypeError("names must be a collection of names or a function, not one string")
@@ -89,20 +39,25 @@ class Checkpoint(contextlib.ExitStack):
             names if callable(names) else lambda name: names is None or name in required
         )
         try:
-            wanted = [
-                (path, expected)
-                for path, expected in _find_shards(self.path).items()
-                if expected is None or any(map(self.wants, expected))
-            ]
-            for number, (path, expected) in enumerate(wanted):
-                shard = Shard(path, keep_open=number < OPEN_SHARDS, direct=direct)
-                self.callback(shard.close)
-                self._add(shard, expected)
+            self._open(variant, direct)
             if absent := required - self.tensors.keys():
                 raise KeyError(f"{self.path} has no tensor {listing(absent)}")
         except BaseException:
             self.close()
             raise
+
+    def _open(self, variant: str | None, direct: bool) -> None:
+        wanted = {
+            path: expected
+            for path, expected in _choose.find_shards(self.path, variant).items()
+            if expected is None or any(map(self.wants, expected))
+        }
+        _choose.check_downloaded(self.path, list(wanted))
+        for number, (path, expected) in enumerate(wanted.items()):
+            shard = Shard(path, keep_open=number < OPEN_SHARDS, direct=direct)
+            self.callback(shard.close)
+            self._add(shard, expected)
+        _choose.check_one_model(self.path, [path for path in wanted if wanted[path] is None])
 
     def _add(self, shard: Shard, expected: list[str] | None) -> None:
         indexed = shard.tensors.keys() if expected is None else set(expected)
