@@ -216,6 +216,20 @@ class Benchmark(contextlib.ExitStack):
         for worker in workers:
             worker.close()
 
+    def row_experts(self):
+        """A mixture of experts, in tensors of 512 KiB: cached, engine up"""
+        self.start_engine()
+        rounds, count = self.options.rounds, len(checkpoint_model.shapes(self.options.model))
+        self.compare("cached", [name for name in self.workers if name != "disk"], rounds)
+        self.judge("cached", "safetensors", 4)
+        seconds = {name: median for (_, name), median in self.medians.items()}
+        for label, reuse in (("gpuiofs again", False), ("gpuiofs again, in freed memory", True)):
+            job = "load", "gpuiofs", self.paths("gpuiofs"), {}
+            times = [self.workers["gpuiofs"].run(*job, reuse=reuse) for _ in range(rounds)]
+            seconds[label] = self.report(label, times)
+        for label, median in seconds.items():
+            print(f"  {median / count * 1e6:7.1f} µs for each of {count} tensors  {label}")
+
     def row_logits(self):
         """Logits, against the model loaded by safetensors"""
         ways = ["load_file", "load_into", *(["shared"] if "resident" in self.options.rows else [])]
@@ -262,10 +276,8 @@ def parse_options():
     return options
 
 
-def main():
-    options, began = parse_options(), time.monotonic()
-    sys.stdout.reconfigure(line_buffering=True)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
+def run(options, began):
+    """Returns the number of failures."""
     with Benchmark(options) as benchmark:
         benchmark.set_up()
         for name in options.rows:
@@ -273,7 +285,20 @@ def main():
             print(f"{row.__doc__} (at {time.monotonic() - began:.0f} s)")
             with benchmark.attempt(name):
                 row()
-    return 1 if benchmark.failures else 0
+    return benchmark.failures
+
+
+def main():
+    options, began, failures = parse_options(), time.monotonic(), 0
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
+    rows_by_model = {}
+    for name in options.rows:
+        model = f"{options.model}-experts" if name == "experts" else options.model
+        rows_by_model.setdefault(model, []).append(name)
+    for model, rows in rows_by_model.items():
+        failures += run(argparse.Namespace(**vars(options) | {"model": model, "rows": rows}), began)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

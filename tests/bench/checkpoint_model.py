@@ -1,5 +1,6 @@
 """A Llama-shaped checkpoint whose random weights can be made again, to check a loader's bytes."""
 
+import itertools
 import json
 import os
 import time
@@ -14,11 +15,20 @@ MODELS = {
     "8b": {"width": 4096, "inner": 14336, "heads": 32, "words": 128256, "layers": 32},
     "tiny": {"width": 256, "inner": 1024, "heads": 8, "words": 4096, "layers": 4},
 }
+# For each, the experts alone of a mixture-of-experts model: layers, and experts in a layer.
+EXPERTS = {"8b-experts": (16, 256), "tiny-experts": (2, 16)}
+EXPERT = {"gate_proj": (256, 1024), "up_proj": (256, 1024), "down_proj": (1024, 256)}  # 512 KiB
 SHARDS = 8
 QUERIES_PER_KEY = 4
 
 
 def shapes(model):
+    if model in EXPERTS:
+        return {
+            f"model.layers.{layer}.mlp.experts.{expert}.{name}.weight": shape
+            for layer, expert in itertools.product(*map(range, EXPERTS[model]))
+            for name, shape in EXPERT.items()
+        }
     width, inner, words = (MODELS[model][key] for key in ("width", "inner", "words"))
     layer = {
         "input_layernorm": (width,),

@@ -45,8 +45,13 @@ class Jobs:
     def generate(self, directory):
         checkpoint_model.generate(self.model, directory, self.device)
 
-    def load(self, loader, paths, settings, verify=True, hold=False):
-        """Returns the seconds from the call until every tensor is on the device."""
+    def load(self, loader, paths, settings, verify=True, hold=False, reuse=False):
+        """Returns the seconds from the call until every tensor is on the device.
+
+        With `reuse`, PyTorch's allocator starts with the freed memory of an earlier load.
+        """
+        if reuse:
+            self.load(loader, paths, settings, verify=False)
         began = time.perf_counter()
         tensors = LOADERS[loader]([str(path) for path in paths], self.device, **settings)
         self._drain()

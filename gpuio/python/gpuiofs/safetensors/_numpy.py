@@ -25,7 +25,7 @@ def _dtype(selection: Selection) -> Any:
         raise OSError(errno.EOPNOTSUPP, f"{cause}; {advice}", selection.info.path) from None
 
 
-class NumpyArrays:
+class _NumpyArrays:
     def reserve(self, sizes: Sequence[int]) -> None:
         pass
 
@@ -43,4 +43,4 @@ class NumpyArrays:
 
 
 def load(selections: list[Selection]) -> dict[str, Any]:
-    return load_all(selections, NumpyArrays())
+    return load_all(selections, _NumpyArrays())

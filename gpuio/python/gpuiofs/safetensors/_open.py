@@ -11,7 +11,6 @@ from typing import Any
 
 from .._library import AnyPath
 from ._header import TensorInfo, brief
-from ._reader import Arrays, load_all
 from ._select import Selection, Slices
 from ._shard import Shard
 
@@ -40,19 +39,23 @@ def check_backend(backend: str) -> None:
 
 @dataclass(frozen=True)
 class _Framework:
-    arrays: Arrays
-    host_arrays: Arrays
+    load: Callable[[list[Selection]], dict[str, Any]]
+    load_on_host: Callable[[list[Selection]], dict[str, Any]]
     adopt: Callable[[Any], Any]
-    """Makes the caller's kind of array, on the caller's device, of either."""
+    """Makes the caller's kind of array, on the caller's device, of what load_on_host gives."""
 
 
 def _framework(name: str, device: Any) -> _Framework:
     if name in _TORCH:
         from .._torch import resolve
-        from ._pytorch import _Tensors
+        from . import _pytorch
 
         device = resolve(device)
-        return _Framework(_Tensors(device), _Tensors(resolve("cpu")), lambda t: t.to(device))
+        return _Framework(
+            lambda selections: _pytorch.load(selections, device),
+            lambda selections: _pytorch.load(selections, "cpu"),
+            lambda tensor: tensor.to(device),
+        )
     if name not in _FROM_NUMPY:
         known = ", ".join([*_TORCH, *_FROM_NUMPY])
         raise ValueError(f"framework {name!r} is invalid: give one of {known}")
@@ -60,13 +63,16 @@ def _framework(name: str, device: Any) -> _Framework:
     if str(device) != "cpu" and not options:
         raise ValueError(f"device {device!r} is not supported for framework {name!r}; give 'cpu'")
 
-    from ._numpy import NumpyArrays
+    from . import _numpy
 
     def adopt(array: Any) -> Any:
         module, function = _FROM_NUMPY[name]
         return getattr(importlib.import_module(module), function)(array, **options)
 
-    return _Framework(NumpyArrays(), NumpyArrays(), adopt)
+    def load(selections: list[Selection]) -> dict[str, Any]:
+        return {name: adopt(array) for name, array in _numpy.load(selections).items()}
+
+    return _Framework(load, _numpy.load, adopt)
 
 
 def _is_basic(index: object) -> bool:
@@ -88,18 +94,17 @@ class _Source:
             raise KeyError(f"{self.shard.path} has no tensor {brief(name)}")
         return self.shard.tensors[name]
 
-    def select(self, names: Iterable[str], slices: Slices = None) -> list[Selection]:
+    def _select(self, names: Iterable[str], slices: Slices = None) -> list[Selection]:
         return [Selection(name, self.shard, self.info(name), slices) for name in names]
 
-    def load(self, selections: list[Selection]) -> dict[str, Any]:
-        loaded = load_all(selections, self._framework.arrays)
-        return {name: self._framework.adopt(array) for name, array in loaded.items()}
+    def load(self, names: Iterable[str], slices: Slices = None) -> dict[str, Any]:
+        return self._framework.load(self._select(names, slices))
 
     def index(self, name: str, index: Any) -> Any:
         if _is_basic(index):
-            return self.load(self.select([name], {name: index}))[name]
+            return self.load([name], {name: index})[name]
         # On a GPU, a position out of range would be a fault rather than an IndexError.
-        whole = load_all(self.select([name]), self._framework.host_arrays)[name]
+        whole = self._framework.load_on_host(self._select([name]))[name]
         return self._framework.adopt(whole[index])
 
 
@@ -170,13 +175,12 @@ class safe_open:
         return TensorMeta(info.dtype, list(info.shape), (start, start + info.size))
 
     def get_tensor(self, name: str) -> Any:
-        source = self._source
-        return source.load(source.select([name]))[name]
+        return self._source.load([name])[name]
 
     def get_tensors(self) -> dict[str, Any]:
         """Every tensor, in the file's order. This is much quicker than one by one."""
         source = self._source
-        return source.load(source.select(source.shard.tensors))
+        return source.load(source.shard.tensors)
 
     def get_slice(self, name: str) -> TensorSlice:
         return TensorSlice(self._source, name)

@@ -13,6 +13,7 @@ from .._view import View
 from ._header import brief, listing, malformed
 from ._reader import Load, fill
 from ._select import Selection
+from ._stack import Stack, stacked
 
 
 def _dtype(selection: Selection) -> Any:
@@ -62,18 +63,36 @@ def check_dtype(dtype: Any) -> None:
         raise TypeError(f"dtype must be a floating-point type such as torch.float16, not {dtype!r}")
 
 
-def load(selections: list[Selection], device: Any, dtype: Any) -> dict[str, Any]:
-    converted = {}
+def _small_size(device: Any) -> int:
+    """Tensors up to this size are read in stacks."""
+    return _torch._SMALL if device.type == "cuda" else 0
 
-    def convert(name: str, tensor: Any) -> None:
-        converted[name] = tensor.to(dtype)
 
-    loads = [
-        Load(each, None, functools.partial(convert, each.name) if _converts(each, dtype) else None)
-        for each in selections
-    ]
-    fill(loads, _Tensors(_torch.resolve(device)))
-    return {load.selection.name: load.array for load in loads} | converted
+def load(selections: list[Selection], device: Any, dtype: Any = None) -> dict[str, Any]:
+    device, tensors = _torch.resolve(device), dict.fromkeys(each.name for each in selections)
+
+    def finish(selection: Selection, tensor: Any) -> None:
+        if _converts(selection, dtype):
+            tensor = tensor.to(dtype)
+        if isinstance(selection, Stack):
+            tensors.update(zip(selection.names, torch.unbind_copy(tensor), strict=True))
+        else:
+            tensors[selection.name] = tensor
+
+    direct = []
+
+    def plan(selection: Selection) -> Load:
+        if isinstance(selection, Stack) or _converts(selection, dtype):
+            return Load(selection, consume=functools.partial(finish, selection))
+        direct.append(Load(selection))
+        return direct[-1]
+
+    fill(map(plan, stacked(selections, _small_size(device))), _Tensors(device))
+    tensors.update((load.selection.name, load.array) for load in direct)
+    # The caller may use them on any stream, also those that were copied or converted on this one.
+    if len(direct) < len(tensors) and device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    return tensors
 
 
 def _in_view(selection: Selection, view: View, device: Any) -> Any:
