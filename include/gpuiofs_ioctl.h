@@ -269,6 +269,21 @@ struct gpuiofs_ioc_held {
 };
 
 /*
+ * Changes
+ */
+
+/*
+ * Vouches for bytes that the caller has kept: if two calls on a file give the same stamp, nothing
+ * changed it between them, on either side of the mount. EBUSY while anyone has it open or mapped
+ * for writing, and just after a change. EOPNOTSUPP where the backing filesystem cannot tell.
+ */
+struct gpuiofs_ioc_stamp {
+	uint64_t stamp; /* out: never 0; in: 0, or this file's last one, which makes the call
+			   quicker */
+	uint64_t reserved[7];
+};
+
+/*
  * Statistics
  */
 
@@ -326,5 +341,6 @@ struct gpuiofs_ioc_stats {
 #define GPUIOFS_IOC_WARM       _IOWR(GPUIOFS_IOC_TYPE, 0x4a, struct gpuiofs_ioc_warm)
 #define GPUIOFS_IOC_MAP	       _IOWR(GPUIOFS_IOC_TYPE, 0x4b, struct gpuiofs_ioc_map)
 #define GPUIOFS_IOC_HELD       _IOWR(GPUIOFS_IOC_TYPE, 0x4c, struct gpuiofs_ioc_held)
+#define GPUIOFS_IOC_STAMP      _IOWR(GPUIOFS_IOC_TYPE, 0x4d, struct gpuiofs_ioc_stamp)
 
 #endif

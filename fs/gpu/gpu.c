@@ -11,6 +11,7 @@
 #include "fs/gpu/stats.h"
 #include "fs/gpu/transfer.h"
 #include "gpuio/util/ram.h"
+#include "gpuio/util/stamp.h"
 
 struct gpu_state gpu = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
@@ -42,7 +43,7 @@ void gpu_stop(void)
 bool gpu_owns_ioctl(unsigned command)
 {
 	return command == GPUIOFS_IOC_HELLO || command == GPUIOFS_IOC_STATS ||
-	       ioctl_has_status(command);
+	       command == GPUIOFS_IOC_STAMP || ioctl_has_status(command);
 }
 
 static void reply_hello(fuse_req_t req, const struct gpu_target *target, const void *in)
@@ -62,6 +63,26 @@ static void reply_hello(fuse_req_t req, const struct gpu_target *target, const v
 	hello.mount_id = gpu.mount_id;
 	hello.pid = getpid();
 	fuse_reply_ioctl(req, 0, &hello, sizeof(hello));
+}
+
+static void reply_stamp(fuse_req_t req, const struct gpu_target *target, const void *in)
+{
+	struct gpuiofs_ioc_stamp call;
+	int err;
+
+	memcpy(&call, in, sizeof(call));
+	if (!all_zero(call.reserved, sizeof(call.reserved)))
+		err = -EINVAL;
+	else if (target->directory)
+		err = -EISDIR;
+	else if (target->has_writers) /* their stores may not have reached the backing file */
+		err = -EBUSY;
+	else
+		err = stamp_update(target->fd, &call.stamp);
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		fuse_reply_ioctl(req, 0, &call, sizeof(call));
 }
 
 static void start_call(fuse_req_t req, unsigned command, const struct gpu_target *target,
@@ -104,6 +125,8 @@ void gpu_ioctl(fuse_req_t req, unsigned command, const struct gpu_target *target
 		fuse_reply_err(req, EINVAL);
 	else if (command == GPUIOFS_IOC_HELLO)
 		reply_hello(req, target, in);
+	else if (command == GPUIOFS_IOC_STAMP)
+		reply_stamp(req, target, in);
 	else
 		start_call(req, command, target, in);
 }

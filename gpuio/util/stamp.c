@@ -1,0 +1,86 @@
+/*
+ * The stamp is the file's ctime. A write sets that when it starts, and a mapping only on its first
+ * store to a clean page. So it is good from a moment at which the file had no writer.
+ */
+#include "gpuio/util/stamp.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "gpuio/util/base.h"
+#include "gpuio/util/error.h"
+#include "gpuio/util/thread.h"
+
+/* A second change within one tick of the kernel's clock may leave ctime alone. */
+#define TICK_NS (20 * NS_PER_MS)
+
+/* On tmpfs a store may leave ctime alone. Stacked and remote filesystems do not know all writers.
+ */
+static bool stamps_every_change(int fd)
+{
+	struct statfs fs;
+
+	return !fstatfs(fd, &fs) &&
+	       (fs.f_type == EXT4_SUPER_MAGIC || fs.f_type == XFS_SUPER_MAGIC ||
+		fs.f_type == BTRFS_SUPER_MAGIC || fs.f_type == F2FS_SUPER_MAGIC);
+}
+
+struct probe {
+	int fd;
+	int err;
+};
+
+/*
+ * The kernel refuses a read lease while the file has a writer. One who opens it during the lease
+ * raises a signal, which this thread has blocked and takes with it when it ends.
+ */
+static void *take_lease(void *arg)
+{
+	struct f_owner_ex owner = { F_OWNER_TID, gettid() };
+	struct probe *probe = arg;
+
+	if (fcntl(probe->fd, F_SETOWN_EX, &owner) || fcntl(probe->fd, F_SETLEASE, F_RDLCK))
+		probe->err = errno == EAGAIN ? -EBUSY : -EOPNOTSUPP;
+	else
+		fcntl(probe->fd, F_SETLEASE, F_UNLCK);
+	return NULL;
+}
+
+static int check_no_writer(int fd)
+{
+	/* Giving a lease up also clears the descriptor's owner, which a second probe relies on. */
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	struct probe probe = { fd, 0 };
+	int err;
+
+	pthread_mutex_lock(&lock);
+	err = thread_run(take_lease, &probe);
+	pthread_mutex_unlock(&lock);
+	return err ?: probe.err;
+}
+
+int stamp_update(int fd, uint64_t *stamp)
+{
+	uint64_t changed, tick;
+	struct stat st;
+	int err;
+
+	if (fstat(fd, &st))
+		return negative_errno();
+	changed = st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec;
+	if (changed && changed == *stamp)
+		return 0;
+	if (!changed || !S_ISREG(st.st_mode) || !stamps_every_change(fd))
+		return -EOPNOTSUPP;
+	/* Small ext4 inodes have whole seconds. */
+	tick = st.st_ctim.tv_nsec ? TICK_NS : NS_PER_S + TICK_NS;
+	if (clock_ns(CLOCK_REALTIME) < changed + tick)
+		return -EBUSY;
+	err = check_no_writer(fd);
+	if (!err)
+		*stamp = changed;
+	return err;
+}
