@@ -29,13 +29,15 @@ _gpuiofs_mount_options() {
 
 _gpuiofs() {
 	local program=$1 word=$2 previous=$3 command=${COMP_WORDS[1]}
+	local first=2 # where the command line of `run` starts
 	COMPREPLY=()
 
+	while ((first < COMP_CWORD)) && [[ ${COMP_WORDS[first]} == -* ]]; do
+		((first++))
+	done
 	if ((COMP_CWORD == 1)); then
 		_gpuiofs_offer "$("$program" --help | sed -nE 's/^  ([a-z]+) .*/\1/p') --help --version" "$word"
-	elif [[ $command == run ]]; then
-		local first=2
-		[[ ${COMP_WORDS[2]} == -- ]] && ((COMP_CWORD > 2)) && first=3
+	elif [[ $command == run ]] && { ((first < COMP_CWORD)) || [[ $word != -* ]]; }; then
 		if declare -F _command_offset >/dev/null; then
 			_command_offset $first
 		elif ((COMP_CWORD == first)); then

@@ -14,7 +14,7 @@ static const struct command {
 	{ "load", load_main, "read files into a GPU, and report the speed and routes" },
 	{ "warm", warm_main, "keep files in GPU memory, or pinned in the page cache" },
 	{ "evict", evict_main, "release the memory that holds files" },
-	{ "run", run_main, "run a hipFile or cuFile program on gpuiofs, unchanged" },
+	{ "run", run_main, "speed up the loads of an unchanged program" },
 	{ "stats", stats_main, "show a mount's throughput, routes, latency and memory" },
 	{ "bench", bench_main, "time reads and writes on a mount" },
 	{ "doctor", doctor_main, "say which routes this machine gets, and how to get better ones" },

@@ -1,4 +1,4 @@
-/* gpuiofs run: starts a program on the drop-in hipFile and cuFile libraries. */
+/* gpuiofs run: starts an unchanged program with the hooks and the drop-in libraries. */
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,17 +8,24 @@
 #include "gpuio/util/error.h"
 #include "gpuio/util/prefix.h"
 #include "mount-helpers/command.h"
+#include "mount-helpers/run_report.h"
 
 static const char help[] =
-	"usage: gpuiofs run [--] COMMAND [ARGUMENT...]\n"
+	"usage: gpuiofs run [OPTION...] [--] COMMAND [ARGUMENT...]\n"
 	"\n"
-	"Runs COMMAND with LD_PRELOAD and LD_LIBRARY_PATH set so that it and its children find\n"
-	"gpuiofs's libhipfile and libcufile. The exit status is COMMAND's; 125 if the libraries\n"
-	"are missing, 126 if it cannot be run, and 127 if it is not found.\n"
+	"Runs COMMAND so that it and its children load through gpuiofs: copies from mapped files\n"
+	"to a GPU, safetensors, torch.load, hipFile and cuFile. The exit status is COMMAND's; 125\n"
+	"if the libraries are missing, 126 if it cannot be run, and 127 if it is not found.\n"
 	"\n"
-	"example: gpuiofs run -- python train.py\n";
+	"  --report             say at exit how many bytes were taken over, and why not the rest\n"
+	"  --no-hooks           replace only hipFile and cuFile\n"
+	"  --allow-compat-mode  use every route, even if the program allows only storage P2P\n"
+	"\n"
+	"example: gpuiofs run -- python serve.py\n";
 
 #define COMPAT "lib/gpuiofs/compat"
+#define HOOKS  "lib/gpuiofs/libgpuiofs-preload.so"
+#define SITE   "lib/gpuiofs/site"
 
 /* As env(1) has them, apart from the statuses that the program itself is likely to use. */
 enum {
@@ -26,6 +33,11 @@ enum {
 	EXIT_NOT_EXECUTABLE,
 	EXIT_NOT_FOUND
 };
+
+static int set(const char *variable, const char *value)
+{
+	return setenv(variable, value, 1) ? fail_errno("cannot set %s", variable) : 0;
+}
 
 static int prepend(const char *variable, const char *entry)
 {
@@ -35,7 +47,7 @@ static int prepend(const char *variable, const char *entry)
 
 	if (asprintf(&value, "%s%s%s", entry, old && *old ? ":" : "", old ? old : "") < 0)
 		return out_of_memory();
-	err = setenv(variable, value, 1) ? fail_errno("cannot set %s", variable) : 0;
+	err = set(variable, value);
 	free(value);
 	return err;
 }
@@ -56,7 +68,7 @@ static int preload(const char *relative)
 }
 
 /* Preloading wins over an RPATH; the search path serves dlopen of the unversioned names. */
-static int set_environment(void)
+static int add_drop_ins(void)
 {
 	char directory[PATH_MAX];
 	int err = prefix_path(COMPAT, directory);
@@ -74,16 +86,40 @@ static int set_environment(void)
 	return err ? err : prepend("LD_LIBRARY_PATH", directory);
 }
 
+static int add_hooks(void)
+{
+	char site[PATH_MAX];
+	int err = preload(HOOKS) ?: prefix_path(SITE, site) ?: prepend("PYTHONPATH", site);
+
+	if (!err && strchr(site, ' '))
+		err = prepend("LD_LIBRARY_PATH", dirname(site));
+	return err;
+}
+
 int run_main(int argc, char **argv)
 {
-	static const struct option options[] = { OPTIONS_END };
+	static const struct option options[] = {
+		{ "report", no_argument, NULL, 'r' },
+		{ "no-hooks", no_argument, NULL, 'n' },
+		{ "allow-compat-mode", no_argument, NULL, 'a' },
+		OPTIONS_END,
+	};
 	static const struct syntax syntax = { help, options, "+:h" };
-	int err;
+	bool report = false, hooks = true, compat_mode = false;
+	int option, err;
 
-	next_option(argc, argv, &syntax);
+	while ((option = next_option(argc, argv, &syntax)) != -1) {
+		report |= option == 'r';
+		hooks &= option != 'n';
+		compat_mode |= option == 'a';
+	}
 	if (optind == argc)
 		usage_error("name a command to run");
-	if (set_environment()) {
+	if (report && !hooks)
+		usage_error("--report counts what the hooks do, so it cannot go with --no-hooks");
+	if (add_drop_ins() || (hooks && add_hooks()) ||
+	    (compat_mode && set("GPUIOFS_ALLOW_COMPAT_MODE", "1")) ||
+	    (report && run_report_start())) {
 		command_failed();
 		return EXIT_NOT_SET_UP;
 	}

@@ -1,6 +1,7 @@
 #include "gpuio/compat/parameters.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "gpuio/compat/batch.h"
@@ -253,6 +254,9 @@ unsigned parameters_batch_size(void)
 unsigned parameters_file_flags(void)
 {
 	unsigned control = parameters_properties().nvfs.driver_control_flags;
+	const char *overruled = secure_getenv("GPUIOFS_ALLOW_COMPAT_MODE");
 
+	if (overruled && !strcmp(overruled, "1"))
+		return 0;
 	return control & 1u << hipFileAllowCompatMode ? 0 : GPUIOFS_REQUIRE_P2P;
 }

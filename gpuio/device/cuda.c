@@ -152,9 +152,8 @@ static int retain_context(struct device *device)
 	return 0;
 }
 
-static int cuda_enter(struct device *device, struct device_scope *scope)
+static int ensure_context(struct device *device)
 {
-	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 	int err = 0;
 
 	if (!gpus[device->ordinal].context) {
@@ -163,6 +162,14 @@ static int cuda_enter(struct device *device, struct device_scope *scope)
 			err = retain_context(device);
 		pthread_mutex_unlock(&context_lock);
 	}
+	return err;
+}
+
+static int cuda_enter(struct device *device, struct device_scope *scope)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	int err = ensure_context(device);
+
 	if (err)
 		return err;
 	/* The driver's own stack remembers what was current. */
@@ -182,6 +189,17 @@ static void cuda_leave(const struct device_scope *scope)
 
 	cuda.cuThreadExchangeStreamCaptureMode(&mode);
 	cuda.cuCtxPopCurrent_v2(&context);
+}
+
+static bool cuda_is_current(struct device *device)
+{
+	CUcontext current;
+	unsigned flags;
+	int active = 0;
+
+	cuda.cuDevicePrimaryCtxGetState(gpus[device->ordinal].handle, &flags, &active);
+	return active && !ensure_context(device) && !cuda.cuCtxGetCurrent(&current) &&
+	       current == gpus[device->ordinal].context;
 }
 
 static int cuda_stream_create(struct device_stream **out)
@@ -271,19 +289,26 @@ static void run_callback(UNUSED CUstream stream, CUresult status, void *callback
 	callback_run(callback, status != CUDA_SUCCESS);
 }
 
+static int cuda_stream_capturing(struct device_stream *stream)
+{
+	CUstreamCaptureStatus status = 0;
+	CUresult result = cuda.cuStreamIsCapturing((CUstream)stream, &status);
+
+	return cuda_check(result, "queue work on the stream") ?: status != 0;
+}
+
 static int cuda_stream_call(struct device_stream *stream, stream_function *fn, void *arg)
 {
-	CUstreamCaptureStatus capturing = 0;
-	CUresult result = cuda.cuStreamIsCapturing((CUstream)stream, &capturing);
+	int capturing = cuda_stream_capturing(stream);
 	struct callback *callback;
+	CUresult result;
 
-	if (!result && capturing)
-		return refuse_capture();
+	if (capturing)
+		return capturing < 0 ? capturing : refuse_capture();
 	callback = callback_create(fn, arg);
 	if (!callback)
 		return out_of_memory();
-	if (!result)
-		result = cuda.cuStreamAddCallback((CUstream)stream, run_callback, callback, 0);
+	result = cuda.cuStreamAddCallback((CUstream)stream, run_callback, callback, 0);
 	if (result)
 		free(callback);
 	return cuda_check(result, "queue work on the stream");
@@ -319,6 +344,7 @@ static const struct device_ops cuda_ops = {
 	.kind = DEVICE_CUDA,
 	.enter = cuda_enter,
 	.leave = cuda_leave,
+	.is_current = cuda_is_current,
 	.alloc = cuda_alloc,
 	.free = cuda_free,
 	.capacity = cuda_capacity,
@@ -335,6 +361,7 @@ static const struct device_ops cuda_ops = {
 	.stream_destroy = cuda_stream_destroy,
 	.copy = cuda_copy,
 	.stream_wait = cuda_stream_wait,
+	.stream_capturing = cuda_stream_capturing,
 	.stream_call = cuda_stream_call,
 	.event_create = cuda_event_create,
 	.event_destroy = cuda_event_destroy,

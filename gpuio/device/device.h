@@ -125,6 +125,8 @@ struct device_ops {
 	 */
 	int (*enter)(struct device *device, struct device_scope *scope);
 	void (*leave)(const struct device_scope *scope);
+	/* Whether enter() would change nothing. GPUs only. Needs no scope; creates no context. */
+	bool (*is_current)(struct device *device);
 
 	int (*alloc)(size_t size, void **out);
 	void (*free)(void *ptr);
@@ -156,6 +158,8 @@ struct device_ops {
 	int (*copy)(struct device_stream *stream, const struct copy *copy);
 	/* Waits by spinning: the quickest way to finish a small copy. */
 	int (*stream_wait)(struct device_stream *stream);
+	/* GPUs only. 1 if the stream is being captured into a graph, 0 if not, or -errno. */
+	int (*stream_capturing)(struct device_stream *stream);
 	/*
 	 * Runs @fn in stream order on a thread of the runtime. It must not call the runtime.
 	 * It runs even if earlier work has @failed, which ends the context.

@@ -136,6 +136,11 @@ static void hip_leave(const struct device_scope *scope)
 		hip_ok(hip.hipSetDevice(saved.ordinal));
 }
 
+static bool hip_is_current(struct device *device)
+{
+	return hip_in_use(0) == device->ordinal;
+}
+
 static int hip_stream_create(struct device_stream **out)
 {
 	return hip_check(hip.hipStreamCreateWithFlags((hipStream_t *)out, hipStreamNonBlocking),
@@ -181,15 +186,21 @@ static void run_callback(UNUSED hipStream_t stream, hipError_t status, void *cal
 	callback_run(callback, status != hipSuccess);
 }
 
+/* HIP 5 fails this for the null stream, and a bad stream fails again when it is used. */
+static int hip_stream_capturing(struct device_stream *stream)
+{
+	hipStreamCaptureStatus status = 0;
+
+	return hip_ok(hip.hipStreamIsCapturing((hipStream_t)stream, &status)) && status;
+}
+
 static int hip_stream_call(struct device_stream *stream, stream_function *fn, void *arg)
 {
 	static const char action[] = "queue work on the stream";
-	hipStreamCaptureStatus capturing = 0;
 	struct callback *callback;
 	int err;
 
-	/* HIP 5 fails this for the null stream, and a bad stream fails again below. */
-	if (hip_ok(hip.hipStreamIsCapturing((hipStream_t)stream, &capturing)) && capturing)
+	if (hip_stream_capturing(stream))
 		return refuse_capture();
 	callback = callback_create(fn, arg);
 	if (!callback)
@@ -232,6 +243,7 @@ static const struct device_ops hip_ops = {
 	.kind = DEVICE_HIP,
 	.enter = hip_enter,
 	.leave = hip_leave,
+	.is_current = hip_is_current,
 	.alloc = hip_alloc,
 	.free = hip_free,
 	.capacity = hip_capacity,
@@ -247,6 +259,7 @@ static const struct device_ops hip_ops = {
 	.stream_destroy = hip_stream_destroy,
 	.copy = hip_copy,
 	.stream_wait = hip_stream_wait,
+	.stream_capturing = hip_stream_capturing,
 	.stream_call = hip_stream_call,
 	.event_create = hip_event_create,
 	.event_destroy = hip_event_destroy,

@@ -1,0 +1,22 @@
+/* A descriptor of ours in the program's table. The program may close it and reuse the number. */
+#ifndef GPUIO_PRELOAD_DESCRIPTOR_H
+#define GPUIO_PRELOAD_DESCRIPTOR_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct descriptor {
+	int fd; /* -1 if there is none */
+	dev_t dev;
+	ino_t ino;
+};
+
+/* Opens @path for reading. -EMFILE also if that would leave the program few descriptors. */
+int descriptor_open(const char *path, struct descriptor *out);
+
+bool descriptor_is_ours(const struct descriptor *descriptor);
+
+/* Closes it, if it is still ours. */
+void descriptor_close(struct descriptor *descriptor);
+
+#endif

@@ -1,0 +1,38 @@
+/*
+ * A buffer on a GPU, which holds the latest chunks that were read into it. It is not thread-safe.
+ * Reads go through a queue of libgpuiofs, and end whether or not anyone waits for them.
+ */
+#ifndef GPUIO_PRELOAD_RING_H
+#define GPUIO_PRELOAD_RING_H
+
+#include "gpuio/device/device.h"
+#include "gpuiofs.h"
+
+struct ring;
+
+/* A copy from a file, and what may be read ahead of it. */
+struct ring_request {
+	struct gpuiofs_file *file;
+	uint64_t stamp; /* only what was read under the same one is used */
+	char *dst;
+	uint64_t offset, size;
+	uint64_t window; /* read this far ahead, */
+	uint64_t limit;	 /* but not past this offset */
+};
+
+/* These three need the device's scope. The ring takes at most a quarter of the free memory. */
+int ring_create(struct device *device, struct ring **out);
+void ring_destroy(struct ring *ring);
+
+/* Returns how many bytes at the start of the request are in place. The rest is the caller's. */
+size_t ring_copy(struct ring *ring, const struct ring_request *request);
+
+/* Whether the start of the request has been read, or is being read. */
+bool ring_has(struct ring *ring, const struct ring_request *request);
+
+/* Waits until no read is under way, or the time has passed. */
+void ring_drain(struct ring *ring, uint64_t timeout_ns);
+
+size_t ring_size(const struct ring *ring);
+
+#endif

@@ -1,0 +1,23 @@
+/* Notices runs: copies that follow each other through a file, and so are worth reading ahead of. */
+#ifndef GPUIO_PRELOAD_RUN_H
+#define GPUIO_PRELOAD_RUN_H
+
+#include "gpuio/preload/mapping.h"
+#include "gpuio/util/base.h"
+
+/* A run ends, and what it holds is given back, once no copy has come for this long. */
+#define RUN_IDLE_NS (250 * NS_PER_MS)
+
+struct run_advice {
+	uint64_t window; /* how far to read past this copy; 0 if it is not part of a run */
+	bool expected;	 /* an earlier copy's window covered the start of this one */
+	unsigned run;
+};
+
+/* Takes note of a copy of @size bytes from mapping->offset. */
+struct run_advice run_extend(const struct mapping *mapping, size_t size);
+
+/* What was read ahead for the run was gone before its copy came, so the window starts again. */
+void run_restart(unsigned run);
+
+#endif
