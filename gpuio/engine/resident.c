@@ -1,6 +1,5 @@
 #include "gpuio/engine/resident.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include <utlist.h>
 
 #include "gpuio/route/version.h"
+#include "gpuio/util/descriptor.h"
 #include "gpuio/util/thread.h"
 
 /* A GPU hands out memory in pages of this size. */
@@ -136,9 +136,10 @@ static int add(struct job *job, const struct stat *version, struct device *devic
 
 	if (!resident)
 		return out_of_memory();
-	resident->file = fcntl(job->fds.fd[0], F_DUPFD_CLOEXEC, 0);
+	resident->file = descriptor_keep(job->fds.fd[0]);
 	if (resident->file < 0) {
-		int err = fail_errno("the engine cannot keep another file open");
+		int err = fail(resident->file, "the engine cannot keep another file open; evict "
+					       "one, or raise the daemon's RLIMIT_NOFILE");
 
 		free(resident);
 		return err;

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -15,6 +16,11 @@
 
 /* Files that a thread has open at once: the depth that it offers the disk. */
 #define FILES_PER_FLUSH 32
+/*
+ * The part of the hard RLIMIT_NOFILE that one call keeps open. A daemon usually has the same limit,
+ * of which a user's open files may take five parts, and a loader has several calls in flight.
+ */
+#define PARTS_OF_LIMIT 32
 /* Each run ends in a copy, and the driver queues those one at a time. */
 #define MIN_RUN 3
 /* What opening and closing a file costs, in bytes. */
@@ -36,6 +42,7 @@ struct reading {
 	atomic_size_t next;
 	atomic_uint misses;
 	unsigned team;
+	unsigned depth; /* files that each of the team has open at once */
 };
 
 struct reader {
@@ -167,7 +174,7 @@ static void read_file(struct reader *reader, struct range *range)
 	if (span.size && !transfer_wants(transfer, &span))
 		return;
 	file.fd = open_regular(transfer, range->name, &st);
-	if (file.fd == -EMFILE && reader->open) {
+	if ((file.fd == -EMFILE || file.fd == -ENFILE) && reader->open) {
 		flush(reader);
 		file.fd = open_regular(transfer, range->name, &st);
 	}
@@ -196,7 +203,7 @@ static size_t claim_run(struct reading *reading, size_t *first)
 	*first = reading->next;
 	do
 		run = MIN(MAX((count - *first) / (2 * reading->team), MIN(count - *first, MIN_RUN)),
-			  FILES_PER_FLUSH);
+			  reading->depth);
 	while (!atomic_compare_exchange_weak(&reading->next, first, *first + run));
 	return run;
 }
@@ -274,6 +281,14 @@ static void read_by_belt(struct reading *reading)
 		flights_finish(job.flights);
 }
 
+static unsigned depth_for(unsigned team)
+{
+	struct rlimit limit = { .rlim_max = RLIM_INFINITY };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return MIN(MAX(limit.rlim_max / PARTS_OF_LIMIT / team, 1), FILES_PER_FLUSH);
+}
+
 static void read_all(struct reading *reading)
 {
 	struct transfer *transfer = reading->transfer;
@@ -285,6 +300,7 @@ static void read_all(struct reading *reading)
 	read_by_belt(reading);
 
 	reading->team = MIN(reading->team, reading->count / MIN_RUN + 1);
+	reading->depth = depth_for(reading->team);
 	crew_recruit(&reading->task, reading->team - 1);
 	work(&reading->task);
 	crew_dismiss(&reading->task);

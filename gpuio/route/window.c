@@ -1,12 +1,12 @@
 #include "gpuio/route/window.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 #include <uthash.h>
 #include <utlist.h>
 
 #include "gpuio/route/pin.h"
 #include "gpuio/route/transfer.h"
+#include "gpuio/util/descriptor.h"
 #include "gpuio/util/ram.h"
 #include "gpuio/util/thread.h"
 
@@ -55,7 +55,7 @@ struct window_file *window_file_create(int fd, uint64_t size)
 
 	if (!file)
 		return NULL;
-	*file = (struct window_file){ fcntl(fd, F_DUPFD_CLOEXEC, 0), size, .refs = 1 };
+	*file = (struct window_file){ descriptor_keep(fd), size, .refs = 1 };
 	if (file->fd >= 0)
 		return file;
 	free(file);

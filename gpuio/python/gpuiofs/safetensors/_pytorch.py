@@ -13,6 +13,7 @@ from .._view import View
 from ._header import brief, listing, malformed
 from ._reader import Load, fill
 from ._select import Selection
+from ._shard import Shard
 from ._stack import Stack, stacked
 
 
@@ -103,28 +104,44 @@ def _in_view(selection: Selection, view: View, device: Any) -> Any:
         raise malformed(info.path, "the file was truncated while it was being mapped")
     data = _torch.window(view, info.offset, info.size, device)
     if data.data_ptr() % selection.item_size:
-        _warn("the file's tensors are misaligned; save it again with save_file()")
+        _warn("the file's tensors are misaligned; save it again with save_file()", depth=5)
         data = data.clone()
     tensor = data.view(_dtype(selection)).view(selection.whole)
     return tensor if tensor.shape == selection.shape else tensor[selection.index]
 
 
-def _warn(cause: str) -> None:
-    warnings.warn(f"shared=True made a private copy: {cause}", RuntimeWarning, stacklevel=5)
+def _warn(cause: str, depth: int = 4) -> None:
+    warnings.warn(f"shared=True made a private copy: {cause}", RuntimeWarning, stacklevel=depth)
+
+
+def _map(selections: list[Selection], device: Any) -> dict[Shard, View]:
+    """A view of each shard, for as long as the engine has descriptors to keep them."""
+    name, drain = _torch.library_name(device), functools.partial(torch.cuda.synchronize, device)
+    views = {}
+    for shard in dict.fromkeys(selection.shard for selection in selections):
+        with shard.open() as file:
+            try:
+                views[shard] = file.map(name, drain=drain)
+            except OSError as error:
+                if error.errno != errno.EMFILE:
+                    raise
+                _warn(f"from {shard.path} on, {error.strerror}", depth=5)
+                break
+    return views
 
 
 def share(selections: list[Selection], device: Any, dtype: Any) -> dict[str, Any]:
     device = _torch.resolve(device)
     if device.type != "cuda":
         raise ValueError("shared=True shares GPU memory; give a device such as 'cuda:0'")
-    name, drain = _torch.library_name(device), functools.partial(torch.cuda.synchronize, device)
-    views = {}
-    for shard in dict.fromkeys(selection.shard for selection in selections):
-        with shard.open() as file:
-            views[shard] = file.map(name, drain=drain)
+    views = _map(selections, device)
     if any(view.private for view in views.values()):
         _warn("this GPU runtime cannot share memory read-only")
-    tensors = {each.name: _in_view(each, views[each.shard], device) for each in selections}
     if unlike := [each.name for each in selections if _converts(each, dtype)]:
         _warn(f"the file does not hold {listing(unlike)} as {dtype}")
-    return tensors | {name: tensors[name].to(dtype) for name in unlike}
+    private = [each for each in selections if each.shard not in views or _converts(each, dtype)]
+    copies, tensors = load(private, device, dtype), {}
+    for each in selections:
+        copy = copies.get(each.name)
+        tensors[each.name] = _in_view(each, views[each.shard], device) if copy is None else copy
+    return tensors
