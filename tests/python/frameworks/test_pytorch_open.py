@@ -47,6 +47,25 @@ def test_every_index_that_pytorch_takes(path, device):
     assert [row.shape for row in ours] == [(4, 8)] * 6
 
 
+def test_prefetch_hands_each_planned_tensor_out_once(path, device, monkeypatch):
+    monkeypatch.setattr(_reader, "BATCH_SIZE", 100)
+    whole = safetensors.torch.load_file(path, device)
+    with safe_open(path, "pt") as file:
+        everything = file.prefetch(device=device)
+        some = file.prefetch({"half": None, "wide": slice(1, 3), "step": None}, device=device)
+    with everything, some:
+        assert_equal(dict(everything), whole)
+        assert (len(some), some.names()) == (3, ["step", "wide", "half"])
+        assert_equal(some.take("wide"), whole["wide"][1:3])
+        for name in ("wide", "grid"):
+            with pytest.raises(KeyError, match=f"'{name}' was not planned, was taken"):
+                some.take(name)
+        assert next(iter(some))[0] == "step"
+    assert not list(some)
+    with pytest.raises(ValueError, match="needs the framework 'pt'"):
+        safe_open(path, "np").prefetch()
+
+
 def test_load_file_takes_the_librarys_arguments(path, device):
     arguments = {"filename": path, "device": device, "backend": "pread"}
     expected = safetensors.torch.load_file(**arguments)

@@ -5,14 +5,17 @@ import numbers
 import os
 import resource
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._library import AnyPath
 from ._header import TensorInfo, brief
 from ._select import Selection, Slices
 from ._shard import Shard
+
+if TYPE_CHECKING:
+    from ._prefetch import PrefetchLoader
 
 _TORCH = ("pt", "torch", "pytorch")
 # The other frameworks get NumPy arrays, through this module's function of this name.
@@ -94,17 +97,17 @@ class _Source:
             raise KeyError(f"{self.shard.path} has no tensor {brief(name)}")
         return self.shard.tensors[name]
 
-    def _select(self, names: Iterable[str], slices: Slices = None) -> list[Selection]:
+    def select(self, names: Iterable[str], slices: Slices = None) -> list[Selection]:
         return [Selection(name, self.shard, self.info(name), slices) for name in names]
 
     def load(self, names: Iterable[str], slices: Slices = None) -> dict[str, Any]:
-        return self._framework.load(self._select(names, slices))
+        return self._framework.load(self.select(names, slices))
 
     def index(self, name: str, index: Any) -> Any:
         if _is_basic(index):
             return self.load([name], {name: index})[name]
         # On a GPU, a position out of range would be a fault rather than an IndexError.
-        whole = self._framework.load_on_host(self._select([name]))[name]
+        whole = self._framework.load_on_host(self.select([name]))[name]
         return self._framework.adopt(whole[index])
 
 
@@ -146,9 +149,9 @@ class safe_open:
         self, filename: AnyPath, framework: str, device: Any = "cpu", *, backend: str = "mmap"
     ) -> None:
         check_backend(backend)
-        self._path = os.fsdecode(filename)
-        kind = _framework(framework, "cpu" if device is None else device)
-        self._open: _Source | None = _Source(self._path, kind)
+        self._path, self._framework = os.fsdecode(filename), framework
+        self._device = "cpu" if device is None else device
+        self._open: _Source | None = _Source(self._path, _framework(framework, self._device))
 
     @property
     def _source(self) -> _Source:
@@ -184,6 +187,26 @@ class safe_open:
 
     def get_slice(self, name: str) -> TensorSlice:
         return TensorSlice(self._source, name)
+
+    def prefetch(
+        self,
+        plan: Mapping[str, slice | None] | None = None,
+        *,
+        device: Any = None,
+        threads: int = 8,
+    ) -> "PrefetchLoader":
+        """Starts to load the tensors in `plan`, or the rows that it gives of each; by default all.
+
+        `threads` is the safetensors library's, and changes nothing.
+        """
+        if self._framework not in _TORCH:
+            raise ValueError(f"prefetch() needs the framework 'pt', not {self._framework!r}")
+        from ._prefetch import PrefetchLoader
+
+        source = self._source
+        selections = source.select(source.shard.tensors if plan is None else plan, plan)
+        selections.sort(key=lambda each: each.info.offset)
+        return PrefetchLoader(selections, self._device if device is None else device)
 
     def __enter__(self) -> "safe_open":
         return self
