@@ -2,10 +2,11 @@
 
 import errno
 import json
+from unittest import mock
 
 import pytest
 import safetensors
-from gpuiofs.safetensors import FormatError, load_numpy
+from gpuiofs.safetensors import FormatError, _header, load_numpy
 from harness.library import fails
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
@@ -92,6 +93,11 @@ def test_a_bad_index_or_directory(forge, scratch):
         (LFS_POINTER, "Git LFS pointer"),
         (b'{"weight_map": {"a": "sha', "index is not valid JSON"),
         (b'{"architectures": []}', "no weight_map"),
+        (b'{"weight_map": {}}', "names 0 shards"),
+        (b'{"weight_map": {"a": ["shard"]}}', "not in a file"),
+        (b'{"weight_map": {"a": ""}}', "not the name of a file"),
+        (rb'{"weight_map": {"a": "\u0000"}}', "not the name of a file"),
+        (rb'{"weight_map": {"a": "\ud800"}}', "not the name of a file"),
         (b'{"weight_map": {"a": "../shard"}}', "outside its directory"),
         (b'{"weight_map": {"a": "shard", "b": "shard"}}', "inconsistent: this shard lacks 'b'"),
     ]:
@@ -101,6 +107,69 @@ def test_a_bad_index_or_directory(forge, scratch):
     (scratch / "y.safetensors.index.json").touch()
     with fails(errno.EINVAL, "several indexes"):
         load_numpy(scratch)
+
+
+LONG = "x" * 100_000
+BUSHY = [[[[LONG[:200]] * 7] * 7] * 7] * 7
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ({"a": tensor(shape=[1 << 62] * 200_000)}, "200000 dimensions, and the limit is 64"),
+        ({"a": tensor(shape=[1 << 62] * 64)}, "does not match"),
+        ({"a": tensor(shape=[-1] * 200_000)}, "invalid shape"),
+        ({"a": tensor(0, 0, shape=[0, 1 << 62, 1 << 62])}, "strides overflow"),
+        ({"a": tensor(data_offsets=[0] * 200_000)}, "invalid data_offsets"),
+        ({"a": tensor(dtype=LONG)}, "unknown dtype"),
+        ({LONG: tensor(dtype=BUSHY)}, "unknown dtype"),
+        ({LONG: tensor(4, 12)}, "after a gap"),
+        ({LONG: tensor(0, 6, dtype="F6_E2M3", shape=[8]), "b": tensor(6, 8, dtype="U8")}, "F6"),
+        (b'{"%s": 1, "%s": 2}' % (LONG.encode(), LONG.encode()), "twice"),
+        (b'{"a": {"dtype": "U8", "shape": [%s]}}' % (b"9" * 1_000_000), "invalid shape"),
+        (b'{"a": {"dtype": %s}}' % (b"[" * 500 + b"]" * 500), "unknown dtype"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_huge_value_in_a_header_makes_a_short_message(forge, header, cause):
+    with pytest.raises(OSError, match=cause) as caught:
+        load_numpy(forge(header, bytes(8)))
+    assert len(str(caught.value)) < 500
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [
+        ({LONG: BUSHY}, "not in a file"),
+        ({"a": LONG}, "not the name of a file"),
+        ({"a": LONG[:300]}, "too long for the name"),
+        ({f"{i}{LONG}": "shard" for i in range(9)}, "lacks.*and 4 more"),
+        ({f"{i}": f"{i}" for i in range(2000)}, "lacks.*and 1995 more"),
+        ({f"{i}": f"{i}" for i in range(100_001)}, "names 100001 shards.*1 to 100000"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_huge_index_makes_a_short_message(forge, scratch, weights, cause):
+    forge({"a": tensor()}, bytes(8), "shard")
+    (scratch / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weights}))
+    with pytest.raises(OSError, match=cause) as caught:
+        load_numpy(scratch)
+    assert len(str(caught.value)) < 1000
+
+
+def test_an_index_past_the_limit_is_not_read(scratch):
+    with open(scratch / "index.json", "wb") as file:
+        file.truncate(1 << 40)
+    assert_refused(scratch / "index.json", "oversized.*limit is 100000000")
+
+
+def test_a_shard_is_parsed_once_however_the_index_spells_it(forge, scratch, monkeypatch):
+    forge({f"{i}": tensor(8 * i, 8 * i + 8) for i in range(50)}, bytes(400), "shard")
+    weights = {f"{i}": "./" * i + "shard" for i in range(50)}
+    (scratch / "index.json").write_text(json.dumps({"weight_map": weights}))
+    monkeypatch.setattr(_header, "parse", parse := mock.Mock(wraps=_header.parse))
+    assert load_numpy(scratch / "index.json").keys() == weights.keys()
+    assert parse.call_count == 1
 
 
 def test_a_type_that_numpy_lacks_can_be_left_out(forge):
