@@ -3,9 +3,9 @@
  *
  * Usage: hook-overhead FILE [cuda]
  *
- * Two processes differ by more than a hook costs. So each call is made in turn through the name
- * that a linked program would bind, and through the library's own function. A line of output has
- * the median nanoseconds of each, and the case.
+ * Two processes differ by more than a hook costs. So each call is made in turn through the function
+ * that a program would get, and through the library's own. A line of output has the median
+ * nanoseconds of each, and the case.
  */
 #include <dlfcn.h>
 #include <err.h>
@@ -42,7 +42,10 @@ static void open_library(struct library *library)
 
 static void *find(const struct library *library, enum way way, const char *name)
 {
-	void *function = dlsym(way == BOUND ? RTLD_DEFAULT : library->handle, name);
+	/* dlsym() itself is hooked, and would hand out the hooks. */
+	void *(*libc_dlsym)(void *, const char *) = dlvsym(libc.handle, "dlsym", "GLIBC_2.34");
+	void *function =
+		way == BOUND ? dlsym(RTLD_DEFAULT, name) : libc_dlsym(library->handle, name);
 	Dl_info info;
 
 	if (!function || !dladdr(function, &info))
