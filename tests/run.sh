@@ -43,7 +43,7 @@ step_python() {
 
 	ruff check "${folders[@]}" || status=1
 	ruff format --check "${folders[@]}" || status=1
-	mypy gpuio/python || status=1
+	mypy gpuio/python gpuio/preload/python || status=1
 	return $status
 }
 

@@ -1,0 +1,40 @@
+"""Counts each call for `gpuiofs run --report`, and keeps our failures from the program."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+
+# From lib/gpuiofs/site/_gpuiofs_hooks.
+_LIBRARY = os.path.join(os.path.dirname(__file__), "../../../libgpuiofs.so.0")
+
+
+@functools.cache
+def _counter() -> Any:
+    """None if the program was started without the preload library."""
+    return getattr(ctypes.CDLL(None), "gpuiofs_preload_count", None)
+
+
+def count(outcome: str, size: int = 0) -> None:
+    """`outcome` is a name in gpuio/util/outcome.h."""
+    if counter := _counter():
+        counter(outcome.encode(), ctypes.c_uint64(size))
+
+
+@functools.cache
+def _load_library() -> None:
+    """The package then finds this installation's library by its soname."""
+    ctypes.CDLL(_LIBRARY)
+
+
+def attempt(work: Callable[[], _Result], size: int) -> _Result | None:
+    """Returns None if `work` fails, once whatever it allocated is free for the original to use."""
+    try:
+        _load_library()
+        return work()
+    except Exception:
+        count("python-failed", size)
+        return None
