@@ -24,6 +24,7 @@ def prefix(request, scratch, system):
 def test_it_mounts_and_loads(system, prefix):
     system.check_load()
     system.check_drop_ins(prefix)
+    system.check_python_hooks(prefix)
     system.run('gpuiofs unmount /mnt/data; "$1/sbin/mount.gpuiofs" /srv/data /mnt/data', prefix)
     system.check_load()
 
@@ -34,6 +35,7 @@ def test_no_double_is_installed_and_only_libgpuiofs_is_on_the_library_path(scrat
         "lib/libgpuiofs",
         "lib/gpuiofs/compat/libcufile",
         "lib/gpuiofs/compat/libhipfile",
+        "lib/gpuiofs/libgpuiofs-preload",
     }
 
 
