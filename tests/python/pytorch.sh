@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs PyTorch and transformers for the tests, apart from the other tools because of their size,
-# and prints the directory to put on PYTHONPATH. Does nothing else when they are in place.
+# Installs PyTorch, transformers and diffusers for the tests, apart from the other tools because of
+# their size, and prints the directory to put on PYTHONPATH. Does nothing else when they are there.
 #
 # Usage: [PYTHON=INTERPRETER] tests/python/pytorch.sh
 set -eu
@@ -15,6 +15,11 @@ install() {
 		--target "$packages" "$@"
 }
 
+# Several tests may ask at once.
+mkdir -p "${dir%/*}"
+exec 9>"$dir.lock"
+flock 9
+
 if [ ! -e "$dir.installed" ]; then
 	rm -rf "$dir"
 	if command -v micromamba >/dev/null; then
@@ -26,9 +31,9 @@ if [ ! -e "$dir.installed" ]; then
 	fi
 	touch "$dir.installed"
 fi >&2
-if [ ! -e "$packages/transformers" ]; then
+if [ ! -e "$packages/diffusers" ]; then
 	# With its dependencies, accelerate would bring a second PyTorch.
 	install --no-deps accelerate psutil
-	install 'transformers==5.*'
+	install 'transformers==5.*' diffusers
 fi >&2
 echo "$packages"

@@ -12,7 +12,11 @@ UNFIT = (
     # They run the doubles, the vendors' libraries or the frameworks.
     "device/test_doubles.py",
     "device/test_vendor.py",
+    "preload/test_programs.py",
+    "preload/test_python_loaders.py",
     "python/test_frameworks.py",
+    # It starts interpreters of its own, and they run little of our C code.
+    "preload/test_python.py",
     # It preloads an instrumented library into the launcher's shell.
     "device/test_storage.py::test_our_drop_in_is_never_taken_for_cufile[True]",
     # Their limits on memory and threads leave no room for a sanitizer's own.
