@@ -74,6 +74,7 @@ static enum outcome read_source(struct job *job, struct source *source)
 		.size = upload->size,
 		.window = job->advice.window,
 		.limit = job->mapping.end,
+		.rivals = job->advice.rivals,
 	};
 	size_t done = request.stamp ? readahead_copy(job->device, &request, &job->advice) : 0;
 	ssize_t left = upload->size - done;

@@ -43,9 +43,11 @@ static void *substitute(void *handle, struct hook *hook)
 	void *original = hook_original(hook);
 	void *found = next_dlsym()(handle, hook->name);
 
-	/* A program that looks for a runtime must not find one here. This sets dlerror(). */
-	if (found == hook->replacement && !original)
-		return next_dlsym()(RTLD_NEXT, hook->name);
+	/* A program that looks for a runtime must not find one here. */
+	if (found == hook->replacement && !original) {
+		next_dlsym()(RTLD_NEXT, hook->name); /* fails, and so sets dlerror() */
+		return NULL;
+	}
 	return found && found == original ? hook->replacement : found;
 }
 

@@ -8,8 +8,9 @@
 #define SLOTS	      16
 #define MAX_SLOT_SIZE (32 * MIB)
 #define MIN_SLOT_SIZE (2 * MIB)
-/* The other half keeps what a thread that is late still wants, or a second run's chunks. */
+/* In chunks. The other half of the ring keeps what a thread that is late still wants. */
 #define MAX_AHEAD (SLOTS / 2)
+#define MIN_AHEAD 2
 
 struct chunk {
 	struct gpuiofs_file *file; /* NULL if the slot is unused */
@@ -180,8 +181,9 @@ static struct chunk *start_read(struct ring *ring, const struct ring_request *re
 static void read_ahead(struct ring *ring, const struct ring_request *request, uint64_t offset)
 {
 	uint64_t end = MIN(request->offset + request->size + request->window, request->limit);
+	unsigned chunks = MAX(MAX_AHEAD / (request->rivals + 1), MIN_AHEAD);
 
-	for (int i = 0; i < MAX_AHEAD && offset < end; i++) {
+	while (chunks-- && offset < end) {
 		const struct chunk *chunk =
 			find(ring, request, offset) ?: start_read(ring, request, offset);
 

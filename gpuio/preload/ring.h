@@ -17,7 +17,8 @@ struct ring_request {
 	char *dst;
 	uint64_t offset, size;
 	uint64_t window; /* read this far ahead, */
-	uint64_t limit;	 /* but not past this offset */
+	uint64_t limit;	 /* but not past this offset, */
+	unsigned rivals; /* and leave room for so many other runs */
 };
 
 /* These three need the device's scope. The ring takes at most a quarter of the free memory. */

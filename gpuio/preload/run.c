@@ -72,6 +72,8 @@ struct run_advice run_extend(const struct mapping *mapping, size_t size)
 			run = each;
 	}
 	if (run) {
+		for (const struct run *each = runs; each < runs + MAX_RUNS; each++)
+			advice.rivals += each->window_end && each->used_at > run->used_at;
 		advice.expected = mapping->offset < run->window_end;
 		advice.window = extend(run, mapping->offset, size);
 		run->window_end = advice.window ? run->end + advice.window : 0;

@@ -11,6 +11,7 @@
 struct run_advice {
 	uint64_t window; /* how far to read past this copy; 0 if it is not part of a run */
 	bool expected;	 /* an earlier copy's window covered the start of this one */
+	unsigned rivals; /* other runs that have gone on since this one's last copy */
 	unsigned run;
 };
 
