@@ -53,6 +53,7 @@ def test_an_unknown_option_is_named(command, option):
         ("evict", "name a file or directory"),
         ("run", "name a command"),
         ("run --", "name a command"),
+        ("run --report --no-hooks true", "cannot go with --no-hooks"),
         ("stats", "name one mountpoint"),
         ("stats . .", "name one mountpoint"),
         ("stats . --json --watch", "choose one of"),
@@ -171,3 +172,5 @@ def test_bash_completes_commands_options_and_operands(make_mount, scratch):
     assert completions("mount", "a", cwd=scratch) == {"a point"}
     assert completions("stats", f"{scratch}/") == {str(mount.path)}
     assert "bash" in completions("run", "--", "bas")
+    assert "bash" in completions("run", "--report", "--", "bas")
+    assert completions("run", "--no") == {"--no-hooks"}

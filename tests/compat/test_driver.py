@@ -9,6 +9,7 @@ from ctypes import byref, c_int, c_size_t, c_uint
 import pytest
 from compat import _api as a
 from compat._api import Api
+from harness.mount import gpuiofs
 
 
 @pytest.fixture
@@ -139,6 +140,16 @@ def test_forbidding_compatibility_mode_demands_p2p(client):
     buffer, handle = client.registered(4096), client.handle(b"data")
     assert api.Read(handle, buffer.ptr, 3, 1, 0) == -a.IO_NOT_SUPPORTED
     buffer.expect()
+
+
+def test_the_user_can_overrule_that(client, monkeypatch):
+    flag = gpuiofs("run", "--allow-compat-mode", "printenv", "GPUIOFS_ALLOW_COMPAT_MODE").stdout
+    monkeypatch.setenv("GPUIOFS_ALLOW_COMPAT_MODE", flag.strip())
+    api = client.api
+    assert api.SetParameterBool(1, False) == 0
+    buffer, handle = client.registered(4096), client.handle(b"data")
+    assert api.Read(handle, buffer.ptr, 3, 1, 0) == 3
+    buffer.expect((0, b"ata"))
 
 
 def test_versions():

@@ -1,5 +1,6 @@
 #ifdef WITH_VENDOR
 #include <cuda.h>
+#include <cudaTypedefs.h>
 #include <stdbool.h>
 
 #include <cufile.h>
@@ -11,10 +12,24 @@
 
 CUDA_CONSTANTS(SAME_VALUE)
 DRIVER_CONSTANTS(SAME_VALUE)
+CUDA_HOOK_CONSTANTS(SAME_VALUE)
 CUFILE_CONSTANTS(SAME_VALUE)
 CUDA_FUNCTIONS(SAME_FUNCTION)
 DRIVER_FUNCTIONS(SAME_FUNCTION)
 CUFILE_FUNCTIONS(SAME_FUNCTION)
+
+#ifdef WITH_VENDOR
+/* cuda.h declares only the forms that its includer has chosen. The others take the same. */
+#define cuMemcpy_ptds		     cuMemcpy
+#define cuMemcpyAsync_ptsz	     cuMemcpyAsync
+#define cuMemcpyHtoD_v2_ptds	     cuMemcpyHtoD_v2
+#define cuMemcpyHtoDAsync_v2_ptsz    cuMemcpyHtoDAsync_v2
+#define cuMemAllocAsync_ptsz	     cuMemAllocAsync
+#define cuMemAllocFromPoolAsync_ptsz cuMemAllocFromPoolAsync
+#undef cuGetProcAddress
+extern __typeof__(*(PFN_cuGetProcAddress_v11030)0) cuGetProcAddress;
+CUDA_HOOKS(SAME_FUNCTION)
+#endif
 
 SAME_SIZE(CUresult, 4)
 SAME_SIZE(CUdevice, 4)

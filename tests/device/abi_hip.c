@@ -2,10 +2,11 @@
 #include <hip/hip_runtime_api.h>
 #endif
 
-#include "gpuio/device/hip_abi.h"
+#include "gpuio/preload/hip_abi.h"
 #include "tests/device/abi.h"
 
 HIP_CONSTANTS(SAME_VALUE)
+HIP_HOOK_CONSTANTS(SAME_VALUE)
 HIP_FUNCTIONS(SAME_FUNCTION)
 
 SAME_SIZE(hipError_t, 4)
@@ -31,6 +32,7 @@ _Static_assert(hipIpcMemLazyEnablePeerAccess == HIP_IPC_FLAG ||
 
 #if HIP_VERSION_MAJOR >= 7
 HIP_LATER_FUNCTIONS(SAME_FUNCTION)
+HIP_HOOKS(SAME_FUNCTION)
 SAME_VALUE(hipHostRegisterReadOnly, HIP_HOST_REGISTER_READ_ONLY)
 SAME_FIELD(hipPointerAttribute_t, type, 0, 4)
 #endif

@@ -224,6 +224,26 @@ CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dst, const void *src, size_t size, CUs
 	return COPY(SIDE_DEVICE, SIDE_HOST, true, stream);
 }
 
+CUresult cuMemcpy_ptds(CUdeviceptr dst, CUdeviceptr src, size_t size)
+{
+	return COPY(SIDE_ANY, SIDE_ANY, false, PER_THREAD(NULL));
+}
+
+CUresult cuMemcpyAsync_ptsz(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)
+{
+	return COPY(SIDE_ANY, SIDE_ANY, true, PER_THREAD(stream));
+}
+
+CUresult cuMemcpyHtoD_v2_ptds(CUdeviceptr dst, const void *src, size_t size)
+{
+	return COPY(SIDE_DEVICE, SIDE_HOST, false, PER_THREAD(NULL));
+}
+
+CUresult cuMemcpyHtoDAsync_v2_ptsz(CUdeviceptr dst, const void *src, size_t size, CUstream stream)
+{
+	return COPY(SIDE_DEVICE, SIDE_HOST, true, PER_THREAD(stream));
+}
+
 CUresult cuMemcpyDtoH_v2(void *dst, CUdeviceptr src, size_t size)
 {
 	return COPY(SIDE_HOST, SIDE_DEVICE, false, NULL);

@@ -5,7 +5,7 @@
 #ifndef TESTS_DOUBLES_DRIVER_H
 #define TESTS_DOUBLES_DRIVER_H
 
-#include "gpuio/device/cuda_abi.h"
+#include "gpuio/preload/cuda_abi.h"
 
 #define DRIVER_CONSTANTS(X)                               \
 	X(CUDA_ERROR_OUT_OF_MEMORY, 2)                    \
@@ -88,7 +88,10 @@ typedef struct CUgraph_st *CUgraph;
 #ifndef CUDA_VERSION
 CUDA_FUNCTIONS(PROTOTYPE)
 DRIVER_FUNCTIONS(PROTOTYPE)
+CUDA_HOOKS(PROTOTYPE)
 #endif
+
+#define PER_THREAD(stream) ((stream) ?: (void *)2)
 
 /* Returns a failure to the caller. */
 #define TRY(call)                           \

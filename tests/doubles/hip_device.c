@@ -189,6 +189,12 @@ hipError_t hipDeviceSynchronize(void)
 	return CALL_ON_DEVICE(cuCtxSynchronize());
 }
 
+/* Destroys nothing. */
+hipError_t hipDeviceReset(void)
+{
+	return CALL(hipSuccess);
+}
+
 hipError_t hipStreamCreateWithFlags(hipStream_t *out, unsigned flags)
 {
 	return CALL_ON_DEVICE(cuStreamCreate((CUstream *)out, flags));

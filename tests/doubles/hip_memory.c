@@ -357,6 +357,28 @@ hipError_t hipMemcpyAsync(void *dst, const void *src, size_t size, hipMemcpyKind
 	return CALL_ON_DEVICE(copy(dst, src, size, kind, (CUstream)stream));
 }
 
+hipError_t hipMemcpyAsync_spt(void *dst, const void *src, size_t size, hipMemcpyKind kind,
+			      hipStream_t stream)
+{
+	return hipMemcpyAsync(dst, src, size, kind, PER_THREAD(stream));
+}
+
+hipError_t hipMemcpyHtoDAsync(void *dst, const void *src, size_t size, hipStream_t stream)
+{
+	return hipMemcpyAsync(dst, src, size, hipMemcpyHostToDevice, stream);
+}
+
+hipError_t hipMemcpyWithStream(void *dst, const void *src, size_t size, hipMemcpyKind kind,
+			       hipStream_t stream)
+{
+	return hipMemcpyAsync(dst, src, size, kind, stream) ?: hipStreamSynchronize(stream);
+}
+
+hipError_t hipMemcpy_spt(void *dst, const void *src, size_t size, hipMemcpyKind kind)
+{
+	return hipMemcpyWithStream(dst, src, size, kind, PER_THREAD(NULL));
+}
+
 /* CUDA's synchronous calls may return before the bytes have reached the device; HIP's do not. */
 static hipError_t settle(CUresult result)
 {

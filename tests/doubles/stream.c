@@ -130,15 +130,19 @@ static CUstream stream_start(bool blocking)
 
 CUresult stream_resolve(CUstream *stream)
 {
+	static _Thread_local CUstream per_thread[MAX_DEVICES];
 	CUcontext context = context_current();
+	CUstream *named = &context->null_stream;
 
 	/* 1 and 2 name the legacy and the per-thread default stream. */
 	if ((uintptr_t)*stream > 2)
 		return (*stream)->magic == STREAM_MAGIC ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+	if ((uintptr_t)*stream == 2)
+		named = &per_thread[context->ordinal];
 	pthread_mutex_lock(&lock);
-	if (!context->null_stream)
-		context->null_stream = stream_start(true);
-	*stream = context->null_stream;
+	if (!*named)
+		*named = stream_start(true);
+	*stream = *named;
 	pthread_mutex_unlock(&lock);
 	return CUDA_SUCCESS;
 }

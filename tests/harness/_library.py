@@ -303,6 +303,7 @@ Held = struct(
     label=c_char * 256,
     status=Status,
 )
+Stamp = struct(stamp=c_uint64, reserved=c_uint64 * 7)
 IOCTLS = {
     "hello": (0x40, Hello),
     "register": (0x41, Register),
@@ -317,6 +318,7 @@ IOCTLS = {
     "warm": (0x4A, Warm),
     "map": (0x4B, Map),
     "held": (0x4C, Held),
+    "stamp": (0x4D, Stamp),
 }
 MEMFD, HIP_IPC, CUDA_IPC, CUDA_VMM = 1, 2, 3, 4
 ADVICE_NONE, ADVICE_REGISTER, ADVICE_LOCAL = range(3)

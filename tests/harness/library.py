@@ -146,8 +146,8 @@ class Child:
 
     def result(self):
         value = self.next()
-        errors = self._stderr()
-        assert self.process.wait() == 0 and not SANITIZER_REPORT.search(errors), errors
+        self.errors = self._stderr()
+        assert self.process.wait() == 0 and not SANITIZER_REPORT.search(self.errors), self.errors
         return value
 
     def _stderr(self):

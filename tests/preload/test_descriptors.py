@@ -1,0 +1,121 @@
+"""The hook's descriptors cost the program neither its locks nor descriptors of its own."""
+
+import fcntl
+import os
+import resource
+import time
+
+import pytest
+from harness._child import pause, say
+from harness.commands import MIB
+
+
+def is_locked(path):
+    with open(path, "r+b") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("where", ["mount", "elsewhere"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_locks_are_kept(hooked_cuda, scratch, where, when):
+    def program(runtime, path, others, when):
+        from preload import _loader as do
+
+        loader, size = do.Loader(runtime), 2 * do.MIB
+        src, fd = do.map_file(path), os.open(path, os.O_RDONLY)
+        steps = [lambda: fcntl.lockf(fd, fcntl.LOCK_SH, 1, 7), lambda: loader.check(src, size)]
+        for step in steps if when == "before" else reversed(steps):
+            step()
+        for other in others:
+            loader.check(do.map_file(other), size)
+        do.wait_for(lambda: not set(others) & set(do.descriptors().values()))
+        say("the others are closed")
+        pause()
+        os.close(fd)
+        do.wait_for(lambda: path not in do.descriptors().values())
+
+    directory = scratch if where == "elsewhere" else None
+    path, *others = (str(hooked_cuda.file(str(i), 2 * MIB, directory)) for i in range(8))
+    child = hooked_cuda.start(program, path, others, when)
+    child.next()
+    assert is_locked(path)
+    child.resume()
+    hooked_cuda.finish(child)
+    assert hooked_cuda.taken == 8 * 2 * MIB
+
+
+def test_a_lock_outlives_exec(hooked_cuda, scratch):
+    def program(runtime, path):
+        from preload._loader import MIB, Loader, map_file
+
+        src, fd = map_file(path), os.open(path, os.O_RDONLY)
+        os.set_inheritable(fd, True)
+        fcntl.lockf(fd, fcntl.LOCK_SH)
+        Loader(runtime).check(src, 2 * MIB)
+        os.execv("/bin/sh", ["sh", "-c", "printf 'N.'; read -r line; printf 'N.'"])
+
+    path = hooked_cuda.file(size=2 * MIB, directory=scratch)
+    child = hooked_cuda.start(program, path)
+    assert child.next() is None  # which is what "N." is to pickle
+    assert is_locked(path)
+    child.resume()
+    hooked_cuda.finish(child)
+    assert hooked_cuda.taken == 2 * MIB
+
+
+def test_the_program_may_close_ours_and_reuse_the_numbers(hooked_cuda, scratch):
+    def program(runtime, path, other):
+        from preload import _loader as do
+
+        loader, src, size = do.Loader(runtime), do.map_file(path), 2 * do.MIB
+        reused = []
+        for replacement in (other, path):
+            loader.check(src, size)
+            own = os.open(replacement, os.O_RDONLY)
+            for fd, name in do.descriptors().items():
+                if fd not in (own, *reused) and (name == path or name.startswith("/proc/")):
+                    reused.append(os.dup2(own, fd))
+            os.close(own)
+        do.store(src + size, b"written")
+        loader.check(src + size, size)
+        loader.check(src, size)
+        time.sleep(0.5)
+        assert len(reused) >= 4 and set(reused) <= do.descriptors().keys()
+
+    hooked_cuda.run(program, *(hooked_cuda.file(n, 4 * MIB, scratch) for n in ("file", "other")))
+    assert hooked_cuda.outcomes == {"read": 3 * 2 * MIB, "written": 2 * MIB}
+
+
+def test_descriptors_do_not_grow_with_the_files(hooked_cuda):
+    def program(runtime, paths):
+        from preload._loader import MIB, Loader, descriptors, map_file
+
+        loader, most = Loader(runtime), 0
+        before = len(descriptors())
+        for src in [map_file(path) for path in paths]:
+            loader.check(src, MIB)
+            most = max(most, len(descriptors()))
+        return most - before
+
+    paths = [str(hooked_cuda.file(str(i), MIB)) for i in range(40)]
+    assert hooked_cuda.run(program, paths) <= 12
+    assert hooked_cuda.taken == 40 * MIB
+
+
+def test_the_last_descriptors_are_left_to_the_program(hooked_cuda):
+    def program(runtime, path):
+        from preload._loader import MIB, Loader, descriptors, map_file
+
+        loader, src = Loader(runtime), map_file(path)
+        limit = max(descriptors()) + 8
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        before = descriptors()
+        loader.check(src, 2 * MIB)
+        assert descriptors() == before
+
+    hooked_cuda.run(program, hooked_cuda.file())
+    assert hooked_cuda.outcomes["descriptors"] == 2 * MIB
