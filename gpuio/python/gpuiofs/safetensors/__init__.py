@@ -82,9 +82,10 @@ def load_into(
 ) -> tuple[list[str], list[str]]:
     """Reads straight into a module's parameters and buffers. Returns (missing, unexpected) names.
 
-    With `strict`, either kind is an error. Of tied weights, the checkpoint needs only one. Types
-    are converted to the module's. Tensors on the meta device are first allocated on `device`.
-    Names and shapes are checked before anything changes.
+    The result is that of load_state_dict(), with the module's hooks, and a checkpoint that does not
+    fit changes nothing. With `strict`, either kind of name is an error. Of tied weights, the
+    checkpoint needs only one, and any others must agree with it. Tensors on the meta device are
+    allocated on `device`, and a RuntimeWarning names those that stay there.
     """
     from . import _module
 

@@ -1,103 +1,164 @@
-"""Loads a checkpoint into a PyTorch module's own tensors."""
+"""Loads a checkpoint into a PyTorch module as load_state_dict() would, or changes nothing."""
 
-import functools
+import contextlib
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import torch  # type: ignore[import-not-found, unused-ignore]
 
 from .. import _torch
-from ._checkpoint import Checkpoint, listing
-from ._header import malformed
-from ._pytorch import _dtype, _Tensors
-from ._reader import Load, fill
+from . import _fit, _hooks, _meta, _targets, _ties
+from ._checkpoint import Checkpoint
+from ._header import FormatError, malformed
+from ._pytorch import _dtype
 from ._select import Selection, Slices
+from ._targets import identity
+from ._writer import Writer
+
+_Keys = tuple[list[str], list[str]]  # the missing names, and the unexpected ones
 
 
-def _identity(tensor: Any) -> object:
-    """Equal for tied weights."""
-    if tensor.is_meta or not _is_plain(tensor) or not tensor.numel():
-        return id(tensor)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+class _ModuleLoad:
+    def __init__(
+        self, module: Any, checkpoint: Checkpoint, slices: Slices, strict: bool, device: Any
+    ) -> None:
+        self._module, self._checkpoint, self._strict = module, checkpoint, strict
+        self._device = None if device is None else _torch.resolve(device)
+        self._selections = {each.name: each for each in checkpoint.select(slices)}
+        self._writer = Writer(module, self._device, self._will_fit)
+        self._hooked: _hooks.HookedLoad | None = None
+        self._last_forecast = (float("inf"), False)  # the tensors to come then, and the result
 
+    def _check_names(self, missing: Iterable[str], unexpected: list[str], filled: Any) -> _Keys:
+        """`filled` has the identities of the tensors that get values, under whichever name."""
+        targets = _targets.persistent(self._module)
+        missing = [
+            name
+            for name in missing
+            if self._checkpoint.wants(name)
+            and (name not in targets or identity(targets[name]) not in filled)
+        ]
+        if self._strict and (missing or unexpected):
+            raise _fit.misfit(self._checkpoint.path, self._module, missing, unexpected)
+        return missing, unexpected
 
-def _is_plain(tensor: Any) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    def _check_by_name(self, targets: dict[str, Any], selections: list[Selection]) -> _Keys:
+        """Checks everything, for selections that go to the tensors of their own names."""
+        pairs = [(targets[each.name], each) for each in selections if each.name in targets]
+        filled = {identity(tensor) for tensor, _ in pairs} | self._writer.written.keys()
+        missing = targets.keys() - {each.name for each in selections}
+        unexpected = [each.name for each in selections if each.name not in targets]
+        keys = self._check_names(filter(missing.__contains__, targets), unexpected, filled)
+        for tensor, selection in pairs:
+            _dtype(selection)
+            _fit.check_shape(tensor, selection)
+            if tensor.is_meta:
+                self._writer.allocator.check(tensor, selection.name)
+        _ties.check([*self._assignments(targets), *pairs])
+        return keys
 
+    def _assignments(self, targets: dict[str, Any]) -> list[_targets.Assignment]:
+        """Those so far. A tensor that a hook has read is taken to go to the one of its name."""
+        read = self._hooked.read.items() if self._hooked else ()
+        return self._writer.assignments + [
+            (targets[name], selection)
+            for name, selection in read
+            if name in targets
+            and identity(targets[name]) in self._writer.written
+            and tuple(targets[name].shape) == selection.shape
+        ]
 
-def _check_fit(state: dict[str, Any], selections: list[Selection], device: Any) -> None:
-    for selection in selections:
-        _dtype(selection)
-        name, tensor = selection.name, state[selection.name]
-        if tuple(tensor.shape) != selection.shape:
-            raise malformed(
-                selection.info.path,
-                f"{name!r} has the shape {list(selection.shape)} in the checkpoint and "
-                f"{list(tensor.shape)} in the module",
-            )
-        if tensor.is_meta and device is None:
-            raise ValueError(f"{name!r} is on the meta device; say where it goes with device=")
+    def _unused(self) -> list[Selection]:
+        assert self._hooked
+        used = self._hooked.copied | self._hooked.read.keys()
+        return [each for name, each in self._selections.items() if name not in used]
 
+    def _will_fit(self) -> bool:
+        """Whether what the hooks have yet to see fits the module without their help."""
+        if not self._hooked:
+            return True  # everything was checked before the first write
+        count = len(self._selections) - len(self._hooked.copied) - len(self._hooked.read)
+        # The check walks the whole model, so it is repeated only each time that the rest halves.
+        if not self._last_forecast[1] and 2 * max(count, 0) < self._last_forecast[0]:
+            self._last_forecast = max(count, 0), self._forecast()
+        return self._last_forecast[1]
 
-def _materialize(module: Any, tensors: list[Any], device: Any) -> None:
-    """Replaces meta tensors in every place that holds them, so that ties survive."""
-    real = {}
-    for old in tensors:
-        # empty_like() of a meta tensor would import the compiler, which takes seconds.
-        new = torch.empty_strided(old.shape, old.stride(), dtype=old.dtype, device=device)
-        if isinstance(old, torch.nn.Parameter):
-            new = torch.nn.Parameter(new, old.requires_grad)
-        vars(new).update(vars(old))  # frameworks tag parameters, as for tensor parallelism
-        real[id(old)] = new
-    for part in module.modules():
-        for members in (part.named_parameters, part.named_buffers):
-            for name, old in list(members(recurse=False, remove_duplicate=False)):
-                if id(old) in real:
-                    setattr(part, name, real[id(old)])
+    def _forecast(self) -> bool:
+        targets = {
+            name: tensor
+            for name, tensor in _targets.persistent(self._module).items()
+            if not torch.nn.parameter.is_lazy(tensor)
+            and (name in self._selections or not name.endswith("num_batches_tracked"))
+        }
+        rest = [each for each in self._unused() if not each.name.endswith("_extra_state")]
+        try:
+            self._check_by_name(targets, rest)
+        except ValueError:
+            return False
+        return True
 
+    def _queue_by_name(self) -> _Keys:
+        targets = _targets.persistent(self._module)
+        keys = self._check_by_name(targets, list(self._selections.values()))
+        for name, selection in self._selections.items():
+            if name in targets:
+                scalar = len(selection.shape) > targets[name].dim()
+                source = _targets.read(selection)[0] if scalar else selection
+                try:
+                    self._writer.copy(targets[name], source, name)
+                except torch.cuda.OutOfMemoryError:
+                    raise
+                except RuntimeError as error:
+                    cause = f"{name!r} cannot be copied into the module: {str(error)[:500]}"
+                    raise malformed(selection.info.path, cause) from error
+        return keys
 
-def _tensors_of(module: Any) -> dict[str, Any]:
-    state = module.state_dict(keep_vars=True)
-    return {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
+    def _queue_through_hooks(self) -> _Keys:
+        targets = _targets.persistent(self._module)
+        names = {id(tensor): name for name, tensor in targets.items()}
+        self._hooked = _hooks.HookedLoad(self._writer, names, self._device or "cpu")
+        try:
+            result = self._hooked.run(self._module, self._selections.values())
+        except RuntimeError as error:
+            if not str(error).startswith("Error(s) in loading state_dict"):
+                raise
+            path = self._checkpoint.path
+            raise _fit.refusal(path, str(error), targets, self._selections) from error
+        self._hooked.read_kept()
+        targets = _targets.persistent(self._module)
+        # An override of load_state_dict() may return nothing.
+        missing, unexpected = result or (targets, [each.name for each in self._unused()])
+        keys = self._check_names(missing, list(unexpected), self._writer.written)
+        _ties.check(self._assignments(targets))
+        return keys
 
-
-def _fill_module(module: Any, selections: list[Selection]) -> None:
-    state = _tensors_of(module)
-    own = {_identity(tensor) for tensor in (*module.parameters(), *module.buffers())}
-    loads, devices = [], {}
-    derived: dict[str, Any] = {}  # made up by a state_dict hook; only the module can take them in
-    for selection in selections:
-        name, tensor = selection.name, state[selection.name]
-        devices[name] = _torch.resolve(tensor.device)
-        if _identity(tensor) not in own:
-            loads.append(Load(selection, consume=functools.partial(derived.__setitem__, name)))
-        elif _is_plain(tensor) and tensor.is_contiguous() and tensor.dtype == _dtype(selection):
-            loads.append(Load(selection, tensor))
-        else:
-            loads.append(Load(selection, consume=tensor.copy_))
-    frozen = any(state[each.name].is_inference() for each in selections)
-    with torch.inference_mode() if frozen else torch.no_grad():
-        fill(loads, _Tensors(torch.device("cpu"), devices))
-    if derived:
-        module.load_state_dict(derived, strict=False)
+    def run(self) -> _Keys:
+        hooks = _hooks.has_hooks(self._module)
+        restore_attributes = _hooks.snapshot(self._module) if hooks else lambda: None
+        try:
+            keys = self._queue_through_hooks() if hooks else self._queue_by_name()
+        except BaseException as error:
+            if not self._writer.committed:
+                self._writer.undo()
+                restore_attributes()
+            elif isinstance(error, FormatError):
+                cause = f"{error.strerror}; the module is partly loaded"
+                raise malformed(error.filename, cause) from error
+            raise
+        self._writer.flush()
+        return keys
 
 
 def load_into(
     module: Any, checkpoint: Checkpoint, slices: Slices, strict: bool, device: Any
-) -> tuple[list[str], list[str]]:
-    state = _tensors_of(module)
-    selections = [each for each in checkpoint.select(slices) if each.name in state]
-    distinct = {_identity(state[each.name]): each for each in selections}
-    missing = [n for n in state if checkpoint.wants(n) and _identity(state[n]) not in distinct]
-    unexpected = [name for name in checkpoint.tensors if name not in state]
-    if strict and (missing or unexpected):
-        faults = [f"it lacks {listing(missing)}"] if missing else []
-        faults += [f"the module has no {listing(unexpected)}"] if unexpected else []
-        cause = f"the checkpoint does not fit the module: {'; '.join(faults)}"
-        raise malformed(checkpoint.path, f"{cause}; strict=False loads the rest")
-    _check_fit(state, selections, device)
-
-    wanted = [each for each in selections if distinct[_identity(state[each.name])] is each]
-    if meta := [state[each.name] for each in wanted if state[each.name].is_meta]:
-        _materialize(module, meta, _torch.resolve(device))
-    _fill_module(module, wanted)
-    return missing, unexpected
+) -> _Keys:
+    frozen = any(
+        _targets.has_storage(tensor) and tensor.is_inference()
+        for tensor in _targets.persistent(module).values()
+    )
+    with torch.inference_mode() if frozen else contextlib.nullcontext():
+        keys = _ModuleLoad(module, checkpoint, slices, strict, device).run()
+    if message := _meta.leftovers(module, checkpoint.wants):
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return keys
