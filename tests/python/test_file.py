@@ -6,6 +6,7 @@ import errno
 import gc
 import mmap
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -85,6 +86,19 @@ def test_without_an_offset_the_position_advances(scratch):
         file.truncate(2)
         file.sync()
         assert file.read(1 << 60, 0) == b"Xb"
+
+
+def test_pickles_follow_one_another(directory):
+    values = [{"data": DATA}, "a line of text " * 100, None]
+    with gpuiofs.open(directory / "new", "w+") as file:
+        for protocol, value in zip((5, 0, 2), values, strict=True):
+            pickle.dump(value, file, protocol)
+            file.flush()
+        file.write(b"abc\ndef")
+        file.seek(0)
+        assert [pickle.load(file) for _ in values] == values
+        lines = [file.readline(size) for size in (2, 0, 9, -1, -1)]
+        assert lines == [b"ab", b"", b"c\n", b"def", b""]
 
 
 def test_batches_are_short_only_at_the_end_of_the_file(directory):

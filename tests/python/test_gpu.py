@@ -2,12 +2,19 @@
 
 import ctypes
 import errno
+import gc
 import math
+import os
+import subprocess
+import sys
 import threading
+import warnings
 
 import gpuiofs
 import numpy
 import pytest
+from gpuiofs import _dlpack, _library
+from harness.gpu import needs_double
 from harness.library import fails, random_bytes
 
 DATA = random_bytes(100_000, 2)
@@ -132,3 +139,92 @@ def test_a_closed_view_cannot_be_used(gpu):
         view.close()
         with pytest.raises(ValueError, match="closed"):
             file.readinto(view)
+
+
+@needs_double
+def test_a_view_on_the_first_gpu_knows_its_runtime(gpu):
+    # Looking for a GPU loads every runtime, and this process must not load the system's.
+    script = "import gpuiofs, sys; print(gpuiofs.open(sys.argv[1]).map().__dlpack_device__())"
+    env = {**os.environ, **gpu.runtime.env, "PYTHONPATH": os.pathsep.join(sys.path)}
+    argv = [sys.executable, "-c", script, gpu.mount.create("data", DATA)]
+    found = subprocess.check_output(argv, env=env, text=True)
+    assert found == {"cuda": "(2, 0)\n", "hip": "(10, 0)\n"}[gpu.runtime.name]
+
+
+def test_a_dlpack_capsule_keeps_its_view_mapped(gpu):
+    drained = []
+    with gpuiofs.open(gpu.mount.create("data", DATA)) as file:
+        view = file.map(f"{gpu.runtime.name}:0", drain=lambda: drained.append(True))
+    assert view.__dlpack_device__() == (2 if gpu.runtime.name == "cuda" else 10, 0)
+    for options in ({"copy": True}, {"dl_device": (1, 0)}):
+        with pytest.raises(BufferError, match="as it is"):
+            view.__dlpack__(**options)
+    with pytest.raises((BufferError, RuntimeError), match="device"):  # and it leaks nothing
+        numpy.from_dlpack(view)
+    unversioned, export = view.__dlpack__(), _dlpack.export(view)
+    del view
+    assert (export.shape, export.item_bits, export.writable) == ([len(DATA)], 8, False)
+    assert gpu.runtime.download(export.address, len(DATA)) == DATA
+    del export
+    gc.collect()
+    assert not drained
+    del unversioned
+    gc.collect()
+    assert drained == [True]
+
+
+def test_views_that_cannot_be_drained_are_unmapped_with_one_warning(gpu):
+    class ContextLost(Exception):
+        pass
+
+    def drain():
+        raise ContextLost("an illegal memory access\nand advice on debugging it")
+
+    with gpuiofs.open(gpu.mount.create("data", DATA)) as file:
+        views = [file.map(f"{gpu.runtime.name}:0", drain=drain) for _ in range(5)]
+    addresses = [view.address for view in views]
+    with pytest.raises(ContextLost):
+        views[0].close()
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        views.clear()
+    cause = "a view's drain() failed with ContextLost: an illegal memory access"
+    assert [str(warning.message) for warning in said] == [cause]
+    for address in addresses:
+        with fails(errno.EINVAL, "no view starts"):
+            _library.call("unmap", address)
+
+
+def test_a_directory_is_warmed_and_evicted_whole(gpu, scratch):
+    model, device = gpu.mount.path / "model", f"{gpu.runtime.name}:0"
+    (model / "part").mkdir(parents=True)
+    paths = [gpu.mount.create(name, DATA) for name in ("model/a", "model/part/b", "blob", "other")]
+    (model / "empty").touch()
+    os.mkfifo(model / "fifo")
+    (model / "linked").symlink_to("../blob")
+    (model / "part/loop").symlink_to("..")
+
+    def is_warm(path):
+        with gpuiofs.open(path) as file:
+            try:
+                file.map(device, if_warm=True).close()
+            except OSError as error:
+                assert error.errno == errno.ENODATA
+                return False
+            return True
+
+    gpuiofs.warm(model, device)
+    assert list(map(is_warm, paths)) == [True, True, True, False]
+    gpuiofs.evict(bytes(model), pages=True)
+    assert not any(map(is_warm, paths))
+
+    for name in ("0", "1"):
+        (model / name).symlink_to(f"absent{name}")
+    with fails(errno.ENOENT, "1 more") as caught:
+        gpuiofs.warm(model, device)
+    assert caught.value.filename == str(model / "0")
+    assert list(map(is_warm, paths)) == [True, True, True, False]
+    (scratch / "plain").mkdir()
+    (scratch / "plain/data").write_bytes(DATA)
+    with fails(errno.EOPNOTSUPP, "mount"):
+        gpuiofs.warm(scratch / "plain")

@@ -6,11 +6,12 @@ when it returns. Failures are OSError subclasses that name the cause.
 
 from . import safetensors
 from ._directory import FileResult, read_files
-from ._file import File, evict, open, warm
+from ._file import File, open
 from ._library import Report, last_report, version
 from ._loader import Batch, BatchLoader
 from ._memory import BadBufferError, host_buffer, registered
 from ._view import View
+from ._warm import evict, warm
 
 __all__ = [
     "BadBufferError",

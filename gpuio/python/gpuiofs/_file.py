@@ -21,12 +21,15 @@ _MODES = {
     "x+": os.O_RDWR | os.O_CREAT | os.O_EXCL,
 }
 
+_LINE_SIZE = 256  # read at a time, in search of a line's end
 
-def _close(handle: ctypes.c_void_p, fd: int) -> None:
+
+def _close(handle: ctypes.c_void_p, fd: int | None) -> None:
     try:
         call("file_unregister", handle)
     finally:
-        os.close(fd)
+        if fd is not None:
+            os.close(fd)
 
 
 class File:
@@ -38,16 +41,18 @@ class File:
     advances that.
     """
 
-    def __init__(self, name: str, fd: int, flags: int) -> None:
-        """Takes over `fd`, also on failure."""
+    def __init__(self, name: str, fd: int, flags: int, *, closefd: bool = True) -> None:
+        """With `closefd` it takes over `fd`, also on failure."""
         self.name, self.closed = name, False
         self._fd, self._handle, self._position = fd, ctypes.c_void_p(), 0
+        self._flushed_at: int | None = None
         try:
             call("file_register", fd, flags, ctypes.byref(self._handle), path=name)
         except BaseException:
-            os.close(fd)
+            if closefd:
+                os.close(fd)
             raise
-        self._release = on_collection(self, _close, self._handle, fd)
+        self._release = on_collection(self, _close, self._handle, fd if closefd else None)
 
     def readinto(self, buffer: object, offset: int | None = None) -> int:
         """Fills the buffer and returns the number of bytes read."""
@@ -58,6 +63,18 @@ class File:
         left = max(0, self.size - (self._position if offset is None else offset))
         data = bytearray(left if size < 0 else min(size, left))
         return bytes(memoryview(data)[: self.readinto(data, offset)])
+
+    def readline(self, size: int = -1) -> bytes:
+        """Returns the rest of the line, or `size` bytes of it. pickle.load() needs this."""
+        line = bytearray()
+        while len(line) != size and not line.endswith(b"\n"):
+            wanted = _LINE_SIZE if size < 0 else min(_LINE_SIZE, size - len(line))
+            text, newline, _ = self.read(wanted, self._position + len(line)).partition(b"\n")
+            if not text and not newline:
+                break
+            line += text + newline
+        self._position += len(line)
+        return bytes(line)
 
     def write(self, buffer: object, offset: int | None = None) -> int:
         """Writes the buffer and returns its size in bytes. sync() makes it durable."""
@@ -114,14 +131,24 @@ class File:
         A file that is not there yet is warmed, or with `if_warm` fails with ENODATA. `drain` is
         called before the view is unmapped, to wait for the GPU work that reads it.
         """
+        if device == "auto":
+            # DLPack names the device, so the choice is made here, in the library's order.
+            for name in ("hip:0", "cuda:0"):
+                try:
+                    return self.map(name, if_warm=if_warm, drain=drain)
+                except OSError as error:
+                    if error.errno != errno.ENODEV:
+                        raise
+            device = "host"  # which the library refuses
         raw = RawView()
         flags = _library.MAP_IF_WARM if if_warm else 0
         self._call("map", c_string(device), flags, ctypes.byref(raw))
-        return View(raw, drain)
+        return View(raw, os.fsdecode(device), drain)
 
     @property
     def size(self) -> int:
         """The size in bytes now, also of a block device."""
+        self._flushed_at = None
         return os.lseek(self.fileno(), 0, os.SEEK_END)
 
     def tell(self) -> int:
@@ -132,11 +159,21 @@ class File:
             raise ValueError(f"whence is {whence}, not SEEK_SET, SEEK_CUR or SEEK_END")
         if whence != os.SEEK_SET:
             offset += self._position if whence == os.SEEK_CUR else self.size
-        self._position = file_offset(offset)
+        self._position, self._flushed_at = file_offset(offset), None
         return self._position
 
     def truncate(self, size: int) -> None:
         os.ftruncate(self.fileno(), size)
+
+    def flush(self) -> None:
+        """Moves the descriptor's offset to tell(). Nothing is buffered; see sync().
+
+        If only the descriptor has moved since the last flush(), tell() follows it instead.
+        torch.save() writes its older format through fileno(), between two calls.
+        """
+        if self._position == self._flushed_at:
+            self._position = os.lseek(self.fileno(), 0, os.SEEK_CUR)
+        self._flushed_at = os.lseek(self.fileno(), self._position, os.SEEK_SET)
 
     def sync(self) -> None:
         os.fsync(self.fileno())
@@ -204,15 +241,3 @@ def open(
     if "w" in mode and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.truncate(0)
     return file
-
-
-def warm(path: AnyPath, *devices: str) -> None:
-    """File.warm() for a path."""
-    with open(path) as file:
-        file.warm(*devices)
-
-
-def evict(path: AnyPath, *, pages: bool = False) -> None:
-    """File.evict() for a path."""
-    with open(path) as file:
-        file.evict(pages=pages)

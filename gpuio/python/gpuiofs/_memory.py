@@ -99,7 +99,8 @@ def _of_cuda_interface(array: object, interface: dict[str, Any], waits: _Waits) 
     item = int(interface["typestr"][2:].partition("[")[0])
     _check_contiguous(interface["shape"], interface.get("strides"), item)
     address, read_only = interface["data"]
-    span = Span(address or 0, math.prod(interface["shape"]) * item, array, not read_only)
+    writable = not (read_only or getattr(array, "readonly", False))  # a View cannot use the flag
+    span = Span(address or 0, math.prod(interface["shape"]) * item, array, writable)
     # Before version 3 a producer names no stream, and by custom uses the default one.
     return _order(span, interface.get("stream", None if interface["version"] >= 3 else 0), waits)
 
@@ -215,7 +216,7 @@ def in_this_process(release: Callable[..., object]) -> Callable[..., object]:
 
 def on_collection(
     owner: object, release: Callable[..., object], *args: object
-) -> Callable[[], Any]:
+) -> "weakref.finalize[..., object]":
     """Calls `release` once: when the result is called, or else when `owner` is collected.
 
     Not at exit, when other threads and exit handlers may still be using what it releases.

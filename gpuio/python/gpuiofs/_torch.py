@@ -8,7 +8,7 @@ from typing import Any
 
 import torch  # type: ignore[import-not-found, unused-ignore]
 
-from ._view import View
+from ._view import View, Window
 
 # The caching allocator rounds to the first, and serves requests up to the second from another pool.
 _BLOCK, _SMALL = 512, 1 << 20
@@ -56,22 +56,9 @@ def reserve(device: Any, sizes: Sequence[int]) -> None:
             torch.empty(sum(large), dtype=torch.uint8, device=device)
 
 
-class _Window:
-    """Part of a view, and a reference to it. PyTorch refuses memory that says it is read-only."""
-
-    def __init__(self, view: View, offset: int, size: int) -> None:
-        self.view = view
-        self.__cuda_array_interface__ = {
-            "version": 2,
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (view.address + offset, False),
-        }
-
-
 def window(view: View, offset: int, size: int, device: Any) -> Any:
     """A tensor of bytes with a storage of its own, which keeps the view mapped."""
-    return torch.as_tensor(_Window(view, offset, size), device=device)
+    return torch.as_tensor(Window(view, offset, size), device=device)
 
 
 class Prefetcher:
