@@ -16,7 +16,7 @@ MODELS = {
     "tiny": {"width": 256, "inner": 1024, "heads": 8, "words": 4096, "layers": 4},
 }
 # For each, the experts alone of a mixture-of-experts model: layers, and experts in a layer.
-EXPERTS = {"8b-experts": (16, 256), "tiny-experts": (2, 16)}
+EXPERTS = {"8b-experts": (8, 256), "tiny-experts": (2, 16)}
 EXPERT = {"gate_proj": (256, 1024), "up_proj": (256, 1024), "down_proj": (1024, 256)}  # 512 KiB
 SHARDS = 8
 QUERIES_PER_KEY = 4

@@ -1,11 +1,12 @@
-"""Checkpoints of many small tensors, which load_file() reads in stacks."""
+"""Checkpoints of many small tensors, which load_file() reads in packs."""
 
+import json
 import os
 
 import pytest
 import safetensors.torch
 import torch
-from gpuiofs.safetensors import Split, _pytorch, _reader, _stack, load_file, safe_open
+from gpuiofs.safetensors import Split, _header, _pack, _pytorch, _reader, load_file, safe_open
 from harness import _library as lib
 
 KINDS = [
@@ -14,6 +15,10 @@ KINDS = [
     ((6, 8), torch.float8_e4m3fn),
     ((3,), torch.uint8),
     ((), torch.float64),
+    ((2, 1, 3), torch.complex64),
+    ((6,), torch.float32),
+    ((), torch.float16),
+    ((5,), torch.uint16),
     ((0, 2), torch.int32),
     ((40, 8), torch.float32),
 ]
@@ -31,7 +36,7 @@ def facts(tensors):
 def experts(directory, device, monkeypatch):
     """Random bits, of which some are NaNs. All but the last kind count as small, on any device."""
     monkeypatch.setattr(_pytorch, "_small_size", lambda _: 100)
-    monkeypatch.setattr(_stack, "MIN_TOTAL", 0)
+    monkeypatch.setattr(_pack, "MIN_TOTAL", 0)
     monkeypatch.setattr(_reader, "SCRATCH_SIZE", 500)
     tensors = {}
     for shard in range(2):
@@ -52,6 +57,20 @@ def test_each_has_its_bytes_its_place_and_its_own_storage(directory, device, exp
     for tensor in loaded.values():
         storage = tensor.untyped_storage()
         assert storage.nbytes() == tensor.nbytes and storage.resizable() and tensor._base is None
+
+
+def test_types_and_sizes_may_alternate_in_the_file(directory, device, experts):
+    expected = {name: tensor for name, tensor in experts.items() if name.startswith("0.")}
+    expected["mask"] = torch.tensor([True, False, True], device=device)
+    codes = {torch_name: code for code, (_, torch_name) in _header.DTYPES.items()}
+    header, data = {}, b""
+    for name, tensor in sorted(expected.items()):
+        code, offsets = codes[str(tensor.dtype)[6:]], [len(data), len(data) + tensor.nbytes]
+        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": offsets}
+        data += raw(tensor)
+    text = json.dumps(header).encode()
+    (directory / "mixed").write_bytes(len(text).to_bytes(8, "little") + text + data)
+    assert facts(load_file(directory / "mixed", device)) == facts(expected)
 
 
 def test_they_are_sliced_and_converted(directory, device, experts):

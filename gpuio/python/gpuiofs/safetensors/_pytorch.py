@@ -2,8 +2,9 @@
 
 import errno
 import functools
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch  # type: ignore[import-not-found, unused-ignore]
@@ -11,10 +12,10 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 from .. import _torch
 from .._view import View
 from ._header import brief, listing, malformed
+from ._pack import Pack, packed
 from ._reader import Load, fill
 from ._select import Selection
 from ._shard import Shard
-from ._stack import Stack, stacked
 
 
 def _dtype(selection: Selection) -> Any:
@@ -65,30 +66,39 @@ def check_dtype(dtype: Any) -> None:
 
 
 def _small_size(device: Any) -> int:
-    """Tensors up to this size are read in stacks."""
+    """Tensors up to this size are read in packs."""
     return _torch._SMALL if device.type == "cuda" else 0
+
+
+@functools.lru_cache
+def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def _unpack(pack: Pack, items: Any, dtype: Any) -> Iterator[tuple[str, Any]]:
+    views, start = [], items.storage_offset()
+    for each in pack.members:
+        views.append(items.as_strided(each.shape, _strides(each.shape), start))
+        start += each.size // each.item_size
+    # Adding 0 allocates and fills all the copies in a few kernels, and integers keep every bit.
+    for each, copy in zip(pack.members, torch._foreach_add(views, 0), strict=True):
+        tensor = copy.view(_dtype(each))
+        yield each.name, tensor.to(dtype) if _converts(each, dtype) else tensor
 
 
 def load(selections: list[Selection], device: Any, dtype: Any = None) -> dict[str, Any]:
     device, tensors = _torch.resolve(device), dict.fromkeys(each.name for each in selections)
-
-    def finish(selection: Selection, tensor: Any) -> None:
-        if _converts(selection, dtype):
-            tensor = tensor.to(dtype)
-        if isinstance(selection, Stack):
-            tensors.update(zip(selection.names, torch.unbind_copy(tensor), strict=True))
-        else:
-            tensors[selection.name] = tensor
-
     direct = []
 
-    def plan(selection: Selection) -> Load:
-        if isinstance(selection, Stack) or _converts(selection, dtype):
-            return Load(selection, consume=functools.partial(finish, selection))
-        direct.append(Load(selection))
+    def plan(each: Selection) -> Load:
+        if isinstance(each, Pack):
+            return Load(each, consume=lambda items: tensors.update(_unpack(each, items, dtype)))
+        if _converts(each, dtype):
+            return Load(each, consume=lambda tensor: tensors.update({each.name: tensor.to(dtype)}))
+        direct.append(Load(each))
         return direct[-1]
 
-    fill(map(plan, stacked(selections, _small_size(device))), _Tensors(device))
+    fill(map(plan, packed(selections, _small_size(device))), _Tensors(device))
     tensors.update((load.selection.name, load.array) for load in direct)
     # The caller may use them on any stream, also those that were copied or converted on this one.
     if len(direct) < len(tensors) and device.type == "cuda":
