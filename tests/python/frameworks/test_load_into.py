@@ -357,6 +357,9 @@ def test_interleaved_views_are_not_tied(saved, device):
     state = {"left": torch.tensor([1.0, 3.0]), "right": torch.tensor([2.0, 4.0])}
     load_into(holding(left=whole[:, 0], right=whole[:, 1]), saved(state))
     assert whole.tolist() == [[1, 2], [3, 4]]
+    state = {"left": torch.tensor([5.0, 7.0]), "corner": torch.tensor([7.0])}
+    load_into(holding(left=whole[:, 0], corner=whole[1:, 0]), saved(state))
+    assert whole.tolist() == [[5, 2], [7, 4]]
 
 
 @pytest.mark.parametrize(
@@ -444,3 +447,5 @@ def test_a_large_model_that_does_not_fit_is_restored_all_the_same(saved, monkeyp
     monkeypatch.setattr(_writer, "UNDO_SIZE", 100)
     make = layers(post(negate))
     assert_refused(make(), saved(state_of(make, without=["39.bias"])), "lacks '39.bias'")
+    state = prefixed(state_of(make) | {"39.bias": torch.ones(4)})
+    assert_refused(pre(drop_prefix, make)(), saved(state), "size mismatch", strict=False)

@@ -93,10 +93,10 @@ class _ModuleLoad:
         }
         rest = [each for each in self._unused() if not each.name.endswith("_extra_state")]
         try:
-            self._check_by_name(targets, rest)
+            missing, unexpected = self._check_by_name(targets, rest)
         except ValueError:
             return False
-        return True
+        return not (missing and unexpected)  # a hook may pair them, and their shapes may differ
 
     def _queue_by_name(self) -> _Keys:
         targets = _targets.persistent(self._module)

@@ -7,6 +7,7 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 
 from ._fit import USE_RUN
 from ._header import FormatError, listing, malformed
+from ._pytorch import _Tensors
 from ._select import Selection
 from ._targets import Assignment, extent, identity, is_plain, part_of, read
 
@@ -43,7 +44,7 @@ def _overlapping(assignments: Iterable[Assignment]) -> Iterator[list[Assignment]
 
 def _equal(first: Any, second: Any) -> bool:
     """By bits, which is how a NaN equals itself, or by value, which is how the two zeros do."""
-    bits = (each.contiguous().view(-1).view(torch.uint8) for each in (first, second))
+    bits = (_Tensors("cpu").as_bytes(each.contiguous()) for each in (first, second))
     return bool(torch.equal(*bits) or (first.element_size() > 1 and torch.equal(first, second)))
 
 
