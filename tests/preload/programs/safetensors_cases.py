@@ -97,7 +97,7 @@ def changed_files(backend):
 def many_files():
     """The library needs a descriptor for each with pread, and otherwise none."""
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 150, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 180, limits[1]))
     try:
         files = [safe_open("plain", "pt", DEVICE, backend="pread") for _ in range(100)]
         return [file.get_tensor("a")[0].clone() for file in files], Path("empty").read_bytes()
@@ -121,11 +121,11 @@ def refusals():
 
 with recording():
     tensors = {name: random(512, 513, dtype=getattr(torch, name)) for name in TYPES.split()}
-    tensors |= {"packed": random(512, 514, dtype=torch.float4_e2m1fn_x2)} if ON_GPU else {}
     tensors |= {"scalar": torch.tensor(3.0), "none": random(0, 4), "small": random(1, 3, 1)}
     save_file(tensors, "model", {"format": "pt"})
     save_file({"a": random(1 << 20), "b": random(700, 100, dtype=torch.float64)}, "plain")
     save_file({}, "empty")
+    save_file({"a": random(512, 514, dtype=torch.float4_e2m1fn_x2)}, "packed")
 
     for backend in ("mmap", "pread"):
         whole_files(backend)
@@ -134,6 +134,8 @@ with recording():
     slices()
     refusals()
     case("many files", OURS, many_files)
+    case("F4", OURS if ON_GPU else None, load_file, "packed", DEVICE)
+    case("fails: F4 with pread", "python-argument", load_file, "packed", backend="pread")
     case("NumPy", OURS, safetensors.numpy.load_file, "plain", backend="pread")
     case("NumPy's tensors", OURS, opened, each_tensor, "plain", "np", "cpu")
     case("fails: F8", "python-argument", safetensors.numpy.load_file, "model", backend="pread")

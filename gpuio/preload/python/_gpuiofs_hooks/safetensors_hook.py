@@ -18,8 +18,10 @@ from .outcome import attempt, count
 
 _KNOWN_VERSION = r"0\.8\.\d+"
 _TORCH, _NUMPY = ("pt", "torch", "pytorch"), ("np", "numpy")
-# Whether the library can make NumPy arrays of these depends on what the program has imported.
-_NOT_IN_NUMPY = ("BF16", "F8_", "F6_", "F4")
+# The library refuses types that pack their items in some calls, and not in others. Whether it makes
+# NumPy arrays of the rest of these depends on what the program has imported.
+_PACKED = ("F4", "F6_")
+_NOT_IN_NUMPY = ("BF16", "F8_", *_PACKED)
 # One tensor that is smaller is read sooner by the library.
 _MIN_SIZE = 256 << 10
 
@@ -84,10 +86,13 @@ class _Source:
         return self._reopen(self._original, "cpu")
 
     def can_make(self, dtypes: Iterable[str]) -> bool:
-        if self.arguments.framework in _NUMPY:
-            known = not any(dtype.startswith(_NOT_IN_NUMPY) for dtype in dtypes)
-        else:  # under such a mode, tensors may have no memory
-            known = not sys.modules["torch"]._C._len_torch_dispatch_stack()
+        is_torch = self.arguments.framework in _TORCH
+        doubtful: tuple[str, ...] = ()
+        if self.arguments.backend == "pread":
+            doubtful = _PACKED if is_torch else _NOT_IN_NUMPY
+        known = not (doubtful and any(dtype.startswith(doubtful) for dtype in dtypes))
+        if is_torch and sys.modules["torch"]._C._len_torch_dispatch_stack():
+            known = False  # under such a mode, tensors may have no memory
         if not known:
             count("python-argument", self.size)
         return known
@@ -130,8 +135,7 @@ class _Slice:
 
     def __getitem__(self, index: Any) -> Any:
         tensor = None
-        # The library slices F4 by its items, of which a byte has two.
-        if self.get_dtype() != "F4" and _is_in_range(index, self.get_shape()):
+        if _is_in_range(index, self.get_shape()):
             tensor = self._source.read(self._name, index)
         return self._theirs[index] if tensor is None else tensor
 
