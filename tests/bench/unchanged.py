@@ -227,7 +227,8 @@ class Benchmark(contextlib.ExitStack):
 
     def row_load_file(self):
         """safetensors.torch.load_file, and ours, a shard at a time"""
-        files = self.checkpoint()[: self.options.shards]
+        files = self.shards[: self.options.shards]
+        files = self.checkpoint() if files == self.shards else self.provide(files)
         theirs, ours = (
             self.measure("load_file", files),
             self.measure("own_load_file", files, CASES[1:]),
