@@ -19,6 +19,8 @@
 #define MIN_NAP_NS (20 * NS_PER_US)
 /* The end of a transfer is polled for without sleeping, unless the link is shared. */
 #define FINAL_POLL_NS (3 * NS_PER_MS)
+/* Nor while other transfers have this much in the air, which keeps the link busy through a nap. */
+#define BUSY_LINK (2 * WINDOW_SIZE)
 
 /* The copies before one event. */
 struct flight {
@@ -35,6 +37,14 @@ struct flights {
 	unsigned launched, landed; /* so far */
 	uint64_t bytes_in_air, limit;
 };
+
+/* The bytes that all transfers have in the air to this one's GPU. */
+static _Atomic uint64_t *link_load(const struct flights *flights)
+{
+	static _Atomic uint64_t loads[64];
+
+	return &loads[flights->lane->device->ordinal % ARRAY_SIZE(loads)];
+}
 
 static struct flight *flight_of(struct flights *flights, unsigned number)
 {
@@ -68,6 +78,7 @@ static void release(struct flights *flights, struct flight *flight)
 		stage_put(flight->stages[--flight->stage_count]);
 	transfer_count(flights->transfer, GPUIOFS_ROUTE_PAGECACHE, flight->window_bytes);
 	flights->bytes_in_air -= flight->bytes;
+	*link_load(flights) -= flight->bytes;
 	flight->bytes = flight->window_bytes = 0;
 }
 
@@ -102,7 +113,9 @@ static void launch(struct flights *flights)
 	check(flights, number,
 	      flights->lane->ops->event_record(event_of(flights, number),
 					       stream_of(flights, number)));
-	flights->bytes_in_air += flight_of(flights, flights->launched++)->bytes;
+	flights->bytes_in_air += flight_of(flights, number)->bytes;
+	*link_load(flights) += flight_of(flights, number)->bytes;
+	flights->launched++;
 }
 
 void flights_set_limit(struct flights *flights, uint64_t bytes)
@@ -170,7 +183,8 @@ void flights_drain(struct flights *flights)
 
 	launch(flights);
 	while (land(flights))
-		if (now_ns() > poll_until)
+		if (now_ns() > poll_until ||
+		    *link_load(flights) - flights->bytes_in_air >= BUSY_LINK)
 			sleep_ns(flights->lane->nap_ns);
 }
 
