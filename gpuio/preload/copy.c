@@ -14,6 +14,8 @@
 /* The runtime is quicker below the first size even than read-ahead, and below the second a read. */
 #define MIN_COPY (128 * KIB)
 #define MIN_READ MIB
+/* From this size the daemon would import the destination, which takes longer than the ring. */
+#define MIN_IMPORTED (16 * MIB)
 /*
  * A runtime may stage a short copy and return without waiting for the stream, and a program may
  * count on that. So for such a copy the stream has only this long.
@@ -63,30 +65,49 @@ static bool wait_for_stream(const struct job *job)
 	return done > 0;
 }
 
-static enum outcome read_source(struct job *job, struct source *source)
+/* Returns how many bytes at the start of the copy the ring has served. */
+static size_t read_through_ring(struct job *job, struct source *source)
 {
 	const struct upload *upload = job->upload;
+	const struct run_advice *advice = &job->advice;
+	bool saves_import =
+		advice->in_series && upload->size >= MIN_IMPORTED && source_on_mount(source);
 	struct ring_request request = {
 		.file = source_handle(source),
-		.stamp = job->advice.window ? source_stamp(source) : 0,
+		.stamp = advice->in_run ? source_stamp(source) : 0,
 		.dst = upload->dst,
 		.offset = job->mapping.offset,
 		.size = upload->size,
-		.window = job->advice.window,
-		.limit = job->mapping.end,
-		.rivals = job->advice.rivals,
+		.limit = job->mapping.offset + upload->size,
+		.rivals = advice->rivals,
 	};
-	size_t done = request.stamp ? readahead_copy(job->device, &request, &job->advice) : 0;
+	size_t done;
+
+	if (!request.stamp && !saves_import)
+		return 0;
+	if (request.stamp && advice->window) {
+		request.window = advice->window;
+		request.limit = job->mapping.end;
+	}
+	done = readahead_copy(job->device, &request, advice);
+	job->read_ahead = request.stamp ? done : 0;
+	return done;
+}
+
+static enum outcome read_source(struct job *job, struct source *source)
+{
+	const struct upload *upload = job->upload;
+	size_t done = read_through_ring(job, source);
 	ssize_t left = upload->size - done;
 
 	if (!done && upload->size < MIN_READ)
 		return OUTCOME_SMALL;
+	if (!left || gpuiofs_read(source_handle(source), upload->dst + done, left,
+				  job->mapping.offset + done) == left)
+		return OUTCOME_READ;
 	/* Past the end of the file, the runtime finds the zeros or the signal of the mapping. */
-	if (left &&
-	    gpuiofs_read(request.file, request.dst + done, left, request.offset + done) != left)
-		return OUTCOME_FAILED;
-	job->read_ahead = done;
-	return OUTCOME_READ;
+	job->read_ahead = 0;
+	return OUTCOME_FAILED;
 }
 
 static enum outcome outcome_of(int err, enum outcome otherwise)
@@ -126,7 +147,7 @@ static enum outcome copy_mapped(struct job *job)
 		return OUTCOME_NONE;
 	job->device = memory.device;
 	job->advice = run_extend(&job->mapping, upload->size);
-	if (!job->advice.window && upload->size < MIN_READ)
+	if (!job->advice.in_run && upload->size < MIN_READ)
 		return OUTCOME_SMALL;
 	/* The default streams are the current context's, and libgpuiofs works in the primary one.
 	 */

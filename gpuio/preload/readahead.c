@@ -11,7 +11,7 @@
 #include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
 
-/* With less of the mapping left, making a ring takes longer than it saves. */
+/* With less left to read, making a ring takes longer than it saves. */
 #define MIN_LEFT (8 * MIB)
 /* At exit, a read from storage that hangs is not waited for. */
 #define EXIT_WAIT_NS (2 * NS_PER_S)
@@ -88,12 +88,11 @@ static void create_ring(struct device *device, const struct ring_request *reques
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	if (request->limit - request->offset - request->size < MIN_LEFT ||
-	    now_ns() - state.short_at < RUN_IDLE_NS)
+	if (request->limit - request->offset < MIN_LEFT || now_ns() - state.short_at < RUN_IDLE_NS)
 		return;
 	pthread_once(&once, watch_exit);
 	state.epoch++;
-	if (ring_create(device, &state.ring)) {
+	if (ring_create(device, request->file, &state.ring)) {
 		state.short_at = now_ns();
 		state.epoch++;
 	} else {
@@ -115,7 +114,7 @@ size_t readahead_copy(struct device *device, const struct ring_request *request,
 	take_turn();
 	if (!state.ring)
 		create_ring(device, request);
-	else if (advice->expected && !ring_has(state.ring, request))
+	else if (advice->expected && request->stamp && !ring_has(state.ring, request))
 		run_restart(advice->run);
 	if (state.ring)
 		done = ring_copy(state.ring, request);
@@ -147,7 +146,7 @@ static void destroy_ring(struct device *device, bool only_if_short)
 		device->ops->leave(&scope);
 }
 
-/* With the lock held. Freeing waits for the program's kernels, so copies pass by meanwhile. */
+/* With the lock held. Freeing may wait for the program's kernels, so copies pass by meanwhile. */
 static void give_back(bool only_if_short)
 {
 	struct device *device = state.device;

@@ -6,7 +6,7 @@
 #include "gpuio/preload/run.h"
 
 /*
- * Serves the start of a run's copy, and reads on. Returns the bytes that are in place; none if
+ * Serves the start of a copy, and reads on. Returns the bytes that are in place; none if
  * another GPU has the ring, or there is no memory for one. Needs the device's scope.
  */
 size_t readahead_copy(struct device *device, const struct ring_request *request,

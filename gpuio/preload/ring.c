@@ -1,6 +1,7 @@
 #include "gpuio/preload/ring.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
@@ -8,6 +9,8 @@
 #define SLOTS	      16
 #define MAX_SLOT_SIZE (32 * MIB)
 #define MIN_SLOT_SIZE (2 * MIB)
+/* libgpuiofs would make a short read itself, and set up a bounce pool for it. */
+#define MIN_CHUNK (256 * KIB)
 /* In chunks. The other half of the ring keeps what a thread that is late still wants. */
 #define MAX_AHEAD (SLOTS / 2)
 #define MIN_AHEAD 2
@@ -17,16 +20,18 @@ struct chunk {
 	uint64_t stamp;
 	uint64_t offset, size;
 	uint64_t valid; /* less than the size after a failure, and at the end of the file */
+	uint64_t copied;
+	uint64_t number; /* in the order of the reads */
 	bool reading;
 };
 
 struct ring {
-	const struct device_ops *ops;
+	struct device *device;
 	struct device_stream *stream;
 	struct gpuiofs_queue *queue;
-	char *memory;
+	struct import memory; /* mapped is 0 if it is a plain allocation */
 	size_t slot_size;
-	unsigned oldest;
+	uint64_t reads;
 	struct chunk chunks[SLOTS];
 };
 
@@ -35,42 +40,86 @@ size_t ring_size(const struct ring *ring)
 	return SLOTS * ring->slot_size;
 }
 
-static int allocate(struct ring *ring)
+static int choose_size(struct ring *ring)
 {
 	size_t available, total;
-	void *memory;
-	int err = ring->ops->capacity(&available, &total);
+	int err = ring->device->ops->capacity(&available, &total);
 
 	if (err)
 		return err;
 	for (ring->slot_size = MAX_SLOT_SIZE; ring_size(ring) > available / 4;)
 		ring->slot_size /= 2;
-	if (ring->slot_size < MIN_SLOT_SIZE)
-		return -ENOMEM;
-	err = ring->ops->alloc(ring_size(ring), &memory);
-	if (!err)
-		ring->memory = memory;
+	return ring->slot_size < MIN_SLOT_SIZE ? -ENOMEM : 0;
+}
+
+static void free_memory(struct ring *ring)
+{
+	gpuiofs_buffer_unregister(ring->memory.base);
+	if (ring->memory.mapped)
+		ring->device->ops->release(&ring->memory);
+	else
+		ring->device->ops->free(ring->memory.base);
+}
+
+static int allocate(struct ring *ring, bool piece)
+{
+	const struct device_ops *ops = ring->device->ops;
+	int err, fd;
+
+	ring->memory = (struct import){ 0 };
+	if (!piece)
+		err = ops->alloc(ring_size(ring), (void **)&ring->memory.base);
+	else if (!(err = ops->create_piece(ring->device, ring_size(ring), &ring->memory, &fd)))
+		close(fd);
+	if (!err && (err = gpuiofs_buffer_register(ring->memory.base, ring_size(ring), 0)))
+		free_memory(ring);
 	return err;
 }
 
-int ring_create(struct device *device, struct ring **out)
+static bool daemon_refuses(const struct ring *ring, struct gpuiofs_file *file)
+{
+	struct gpuiofs_range none = { .ptr = ring->memory.base,
+				      .size = 1,
+				      .offset = INT64_MAX - 1 };
+	struct gpuiofs_report report;
+
+	return gpuiofs_readv(file, &none, 1, GPUIOFS_REQUIRE_DAEMON) < 0 &&
+	       !gpuiofs_last_report(&report) && report.reasons >> GPUIOFS_REASON_REFUSED & 1;
+}
+
+/*
+ * Freeing a plain CUDA allocation waits for the program's kernels, and holds up its calls of the
+ * driver meanwhile. A piece of virtual memory does neither, but not every daemon may import it.
+ */
+static int get_memory(struct ring *ring, struct gpuiofs_file *file)
+{
+	int err = choose_size(ring);
+
+	if (err)
+		return err;
+	if (ring->device->ops->create_piece && !allocate(ring, true)) {
+		if (!daemon_refuses(ring, file))
+			return 0;
+		free_memory(ring);
+	}
+	return allocate(ring, false);
+}
+
+int ring_create(struct device *device, struct gpuiofs_file *file, struct ring **out)
 {
 	struct ring *ring = calloc(1, sizeof(*ring));
 	int err;
 
 	if (!ring)
 		return -ENOMEM;
-	ring->ops = device->ops;
-	err = allocate(ring);
+	ring->device = device;
+	err = get_memory(ring, file);
 	if (err)
 		goto free_ring;
-	err = gpuiofs_buffer_register(ring->memory, ring_size(ring), 0);
-	if (err)
-		goto free_memory;
 	err = gpuiofs_queue_create(0, &ring->queue);
 	if (err)
-		goto unregister;
-	err = ring->ops->stream_create(&ring->stream);
+		goto free_memory;
+	err = device->ops->stream_create(&ring->stream);
 	if (err)
 		goto destroy_queue;
 	*out = ring;
@@ -78,10 +127,8 @@ int ring_create(struct device *device, struct ring **out)
 
 destroy_queue:
 	gpuiofs_queue_destroy(ring->queue);
-unregister:
-	gpuiofs_buffer_unregister(ring->memory);
 free_memory:
-	ring->ops->free(ring->memory);
+	free_memory(ring);
 free_ring:
 	free(ring);
 	return err;
@@ -89,16 +136,15 @@ free_ring:
 
 void ring_destroy(struct ring *ring)
 {
-	ring->ops->stream_destroy(ring->stream);
+	ring->device->ops->stream_destroy(ring->stream);
 	gpuiofs_queue_destroy(ring->queue);
-	gpuiofs_buffer_unregister(ring->memory);
-	ring->ops->free(ring->memory);
+	free_memory(ring);
 	free(ring);
 }
 
 static char *memory_of(const struct ring *ring, const struct chunk *chunk)
 {
-	return ring->memory + (chunk - ring->chunks) * ring->slot_size;
+	return ring->memory.base + (chunk - ring->chunks) * ring->slot_size;
 }
 
 static void reap(struct ring *ring, size_t least, int64_t timeout_ns)
@@ -147,34 +193,55 @@ static uint64_t chunk_end(const struct ring *ring, const struct ring_request *re
 {
 	uint64_t size = ring->slot_size, end;
 
-	while (size > MIN_SLOT_SIZE && size > request->window / 4)
+	while (size > MIN_SLOT_SIZE && size > (request->size + request->window) / 4)
 		size /= 2;
-	end = MIN(align_down(offset, size) + size, request->limit);
+	end = align_down(offset, size) + size;
+	if (request->limit - offset <= size)
+		end = request->limit;
+	else if (MIN(end - offset, request->limit - end) < MIN_CHUNK)
+		end = offset + size / 2;
 	for (const struct chunk *chunk = ring->chunks; chunk < ring->chunks + SLOTS; chunk++)
 		if (is_of(chunk, request) && chunk->offset > offset)
 			end = MIN(end, chunk->offset);
 	return end;
 }
 
+/* A chunk that has yet to be used stays for a further round of the slots. */
+static uint64_t worth(const struct chunk *chunk)
+{
+	bool used = chunk->copied >= chunk->size - chunk->size / 16;
+
+	return chunk->number + (used ? 0 : SLOTS);
+}
+
+static struct chunk *least_worth(struct ring *ring)
+{
+	struct chunk *least = ring->chunks;
+
+	for (struct chunk *chunk = least; chunk < ring->chunks + SLOTS; chunk++)
+		if (worth(chunk) < worth(least))
+			least = chunk;
+	return least;
+}
+
 static struct chunk *start_read(struct ring *ring, const struct ring_request *request,
 				uint64_t offset)
 {
-	struct chunk *chunk = &ring->chunks[ring->oldest];
+	struct chunk *chunk = least_worth(ring);
 	struct gpuiofs_request read = {
 		.file = request->file,
 		.ptr = memory_of(ring, chunk),
 		.size = chunk_end(ring, request, offset) - offset,
 		.offset = offset,
-		.cookie = ring->oldest,
+		.cookie = chunk - ring->chunks,
 		.op = GPUIOFS_OP_READ,
 	};
 
 	wait_for(ring, chunk);
 	if (gpuiofs_queue_submit(ring->queue, &read, 1))
 		return NULL;
-	*chunk =
-		(struct chunk){ request->file, request->stamp, offset, read.size, .reading = true };
-	ring->oldest = (ring->oldest + 1) % SLOTS;
+	*chunk = (struct chunk){ request->file, request->stamp,		 offset,
+				 read.size,	.number = ++ring->reads, .reading = true };
 	return chunk;
 }
 
@@ -196,6 +263,7 @@ static void read_ahead(struct ring *ring, const struct ring_request *request, ui
 /* Copies what one chunk has of the request from @done on, and returns how much that was. */
 static size_t copy_part(struct ring *ring, const struct ring_request *request, size_t done)
 {
+	const struct device_ops *ops = ring->device->ops;
 	uint64_t offset = request->offset + done, skip;
 	struct copy copy = { COPY_ON_DEVICE, request->dst + done, .rows = 1 };
 	struct chunk *chunk;
@@ -208,8 +276,9 @@ static size_t copy_part(struct ring *ring, const struct ring_request *request, s
 	skip = offset - chunk->offset;
 	copy.src = memory_of(ring, chunk) + skip;
 	copy.size = MIN(chunk->valid - MIN(chunk->valid, skip), request->size - done);
-	if (ring->ops->copy(ring->stream, &copy) || ring->ops->stream_wait(ring->stream))
+	if (ops->copy(ring->stream, &copy) || ops->stream_wait(ring->stream))
 		return 0;
+	chunk->copied += copy.size;
 	return copy.size;
 }
 
@@ -219,5 +288,8 @@ size_t ring_copy(struct ring *ring, const struct ring_request *request)
 
 	while (done < request->size && (part = copy_part(ring, request, done)))
 		done += part;
+	for (struct chunk *chunk = ring->chunks; chunk < ring->chunks + SLOTS; chunk++)
+		if (!chunk->stamp)
+			chunk->file = NULL;
 	return done;
 }

@@ -13,7 +13,7 @@ struct ring;
 /* A copy from a file, and what may be read ahead of it. */
 struct ring_request {
 	struct gpuiofs_file *file;
-	uint64_t stamp; /* only what was read under the same one is used */
+	uint64_t stamp; /* only what was read under the same one is used; with 0, nothing is */
 	char *dst;
 	uint64_t offset, size;
 	uint64_t window; /* read this far ahead, */
@@ -21,8 +21,11 @@ struct ring_request {
 	unsigned rivals; /* and leave room for so many other runs */
 };
 
-/* These three need the device's scope. The ring takes at most a quarter of the free memory. */
-int ring_create(struct device *device, struct ring **out);
+/*
+ * These three need the device's scope. The ring takes at most a quarter of the free memory, of a
+ * kind that the daemon of @file can fill.
+ */
+int ring_create(struct device *device, struct gpuiofs_file *file, struct ring **out);
 void ring_destroy(struct ring *ring);
 
 /* Returns how many bytes at the start of the request are in place. The rest is the caller's. */

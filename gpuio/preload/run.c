@@ -39,21 +39,25 @@ static bool continues(const struct run *run, const struct mapping *mapping, size
 	return run->end - mapping->offset <= MAX_REACH && size <= run->skipped;
 }
 
-static uint64_t extend(struct run *run, uint64_t offset, size_t size)
+static void extend(struct run *run, uint64_t offset, size_t size, struct run_advice *advice)
 {
-	if (offset >= run->end)
-		run->skipped += offset - run->end;
-	else
-		run->skipped -= size;
+	bool late = offset < run->end;
+
+	for (const struct run *each = runs; each < runs + MAX_RUNS; each++)
+		advice->rivals += each->window_end && each->used_at > run->used_at;
+	advice->expected = !late && offset < run->window_end;
+	run->skipped = late ? run->skipped - size : run->skipped + (offset - run->end);
 	run->end = MAX(run->end, offset + size);
 	run->copied += size;
 	if (run->copied > HISTORY) {
 		run->copied /= 2;
 		run->skipped /= 2;
 	}
-	if (run->copied < MIN_COPIED || run->skipped > run->copied / 2)
-		return 0;
-	return MIN(2 * run->copied, MAX_WINDOW);
+	advice->in_run = run->copied >= MIN_COPIED && run->skipped <= run->copied / 2;
+	if (late)
+		return;
+	advice->window = advice->in_run ? MIN(2 * run->copied, MAX_WINDOW) : 0;
+	run->window_end = advice->in_run ? run->end + advice->window : 0;
 }
 
 struct run_advice run_extend(const struct mapping *mapping, size_t size)
@@ -67,16 +71,14 @@ struct run_advice run_extend(const struct mapping *mapping, size_t size)
 	for (struct run *each = runs; each < runs + MAX_RUNS; each++) {
 		if (each->used_at < oldest->used_at)
 			oldest = each;
-		if (now - each->used_at < RUN_IDLE_NS && continues(each, mapping, size) &&
-		    (!run || each->used_at > run->used_at))
+		if (now - each->used_at >= RUN_IDLE_NS)
+			continue;
+		advice.in_series = true;
+		if (continues(each, mapping, size) && (!run || each->used_at > run->used_at))
 			run = each;
 	}
 	if (run) {
-		for (const struct run *each = runs; each < runs + MAX_RUNS; each++)
-			advice.rivals += each->window_end && each->used_at > run->used_at;
-		advice.expected = mapping->offset < run->window_end;
-		advice.window = extend(run, mapping->offset, size);
-		run->window_end = advice.window ? run->end + advice.window : 0;
+		extend(run, mapping->offset, size, &advice);
 	} else {
 		run = oldest;
 		*run = (struct run){ mapping->file.dev, mapping->file.ino, mapping->offset + size,

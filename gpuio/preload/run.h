@@ -9,8 +9,10 @@
 #define RUN_IDLE_NS (250 * NS_PER_MS)
 
 struct run_advice {
-	uint64_t window; /* how far to read past this copy; 0 if it is not part of a run */
+	bool in_run;	 /* one that is long and dense enough to be read ahead */
+	bool in_series;	 /* another copy from a mapped file came shortly before */
 	bool expected;	 /* an earlier copy's window covered the start of this one */
+	uint64_t window; /* how far to read past this copy */
 	unsigned rivals; /* other runs that have gone on since this one's last copy */
 	unsigned run;
 };

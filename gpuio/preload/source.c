@@ -203,6 +203,11 @@ struct gpuiofs_file *source_handle(const struct source *source)
 	return source->handle;
 }
 
+bool source_on_mount(const struct source *source)
+{
+	return source->on_mount;
+}
+
 uint64_t source_stamp(struct source *source)
 {
 	struct gpuiofs_ioc_stamp call = { .stamp = source->stamp };

@@ -15,6 +15,7 @@ int source_get(const struct mapped_file *file, struct source **out);
 void source_put(struct source *source);
 
 struct gpuiofs_file *source_handle(const struct source *source);
+bool source_on_mount(const struct source *source);
 
 /* A number that any later change to the file will alter, or 0 if there is no such guarantee. */
 uint64_t source_stamp(struct source *source);
