@@ -128,11 +128,12 @@ def test_copies_with_different_names_are_not_merged(scratch, put, index):
         load_numpy(scratch)
 
 
-def test_an_adapter_is_not_taken_for_the_model_beside_it(scratch, put):
-    put("adapter_model.safetensors", "adapter")
-    assert chosen(scratch) == "adapter"
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "model.fp16.safetensors"])
+def test_another_file_is_not_taken_for_the_pickled_model_beside_it(scratch, put, name):
+    put(name, "other")
+    assert chosen(scratch) == "other"
     (scratch / "pytorch_model.bin").touch()
-    with fails(errno.EINVAL, "'pytorch_model.bin'", "'adapter_model.safetensors'"):
+    with fails(errno.EINVAL, "'pytorch_model.bin'", name):
         load_numpy(scratch)
 
 
@@ -192,7 +193,7 @@ def test_a_pipeline_names_its_parts(scratch, put):
     put("text_encoder/model.safetensors")
     put("offset_lora.safetensors")
     (scratch / "model_index.json").write_text("{}")
-    with fails(errno.EINVAL, "pipeline", "'offset_lora.safetensors', 'text_encoder', 'unet'"):
+    with fails(errno.EINVAL, "pipeline", "'text_encoder', 'unet'", "'offset_lora.safetensors'"):
         load_numpy(scratch)
     assert chosen(scratch / "unet") == "unet"
 

@@ -46,6 +46,8 @@ SLOW = (
     "posix/test_scale.py",
     "posix/test_tools.py",
     "python/test_bad_checkpoints.py",
+    "python/test_descriptors.py",
+    "python/test_directories.py",
     "python/test_safetensors.py",
     "soak/test_soak.py::test_a_wrong_byte",
     "transfers/test_read.py::test_one_read_passes_two",

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 
 from .._library import AnyPath
 from . import _choose
-from ._header import TensorInfo, brief, malformed
-from ._header import listing as listing
+from ._header import TensorInfo, brief, listing, malformed
 from ._select import Selection, Slices
 from ._shard import Shard
 

@@ -99,10 +99,13 @@ def _explain_absence(directory: str, names: list[str]) -> OSError:
 
 def _refuse_pipeline(directory: str, names: list[str]) -> None:
     if marks := {"model_index.json", "modular_model_index.json"}.intersection(names):
-        parts = [*_folders_with_models(directory), *filter(_label, names)]
-        advice = f"name one of its parts, {listing(parts)}, or " if parts else ""
         cause = f"the directory has {min(marks)}, and so is a pipeline of several models"
-        raise malformed(directory, f"{cause}; {advice}use from_pretrained() under `gpuiofs run`")
+        cause += "; use from_pretrained() under `gpuiofs run`"
+        if folders := _folders_with_models(directory):
+            cause += f", or name one of the folders {listing(folders)}"
+        if files := list(filter(_label, names)):
+            cause += f", or name one of the files {listing(files)}"
+        raise malformed(directory, cause)
 
 
 def _refuse_download(directory: str) -> None:
@@ -162,9 +165,10 @@ def _other(directory: str, names: list[str], variant: str | None) -> Shards:
     chosen = _of_variant(directory, labels, variant)
     indexes = [name for name in chosen if name.endswith(".json")]
     standard = [name for name in chosen if _stem_and_variant(labels[name])[0] in _STEMS]
-    if not variant and not standard and (pickles := list(filter(_PICKLE.fullmatch, names))):
-        cause = f"the model is in {listing(pickles)}, of which {listing(chosen)} may be no copy"
-        raise malformed(directory, f"{cause}; name the .safetensors file that you want")
+    pickles = list(filter(_PICKLE.fullmatch, names))
+    if pickles and not variant and not any(labels[name] in _STEMS for name in chosen):
+        cause = f"the model is in {listing(pickles)}, and {listing(chosen)} may hold another"
+        raise malformed(directory, f"{cause}; name the file or the variant= that you want")
     if len(indexes) > 1:
         raise malformed(directory, f"there are several indexes; name one of {listing(indexes)}")
     if indexes and (indexes[0] in standard or not standard):
@@ -185,10 +189,18 @@ def find_shards(path: str, variant: str | None) -> Shards:
     return _index.read(path) if path.lower().endswith(".json") else {path: None}
 
 
+def _is_missing(path: str) -> bool:
+    """Unlike lexists(), this takes no other failure for absence. open() explains a broken link."""
+    try:
+        os.lstat(path)
+    except FileNotFoundError:
+        return True
+    return False
+
+
 def check_downloaded(path: str, shards: list[str]) -> None:
-    """Names all that are missing at once. A single one is left to open(), which tells more."""
-    missing = [shard for shard in shards if not os.path.exists(shard)]
-    if missing and shards != [path] and not (len(missing) == 1 and os.path.islink(missing[0])):
+    """Names the missing shards all at once, and before any is read."""
+    if shards != [path] and (missing := list(filter(_is_missing, shards))):
         names = listing(map(os.path.basename, missing))
         raise _absent(path, f"the checkpoint lacks {names}; finish the download")
     # aria2 gives a file its full size and its final name from the start.
