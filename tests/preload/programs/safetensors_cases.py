@@ -125,6 +125,7 @@ with recording():
     save_file(tensors, "model", {"format": "pt"})
     save_file({"a": random(1 << 20), "b": random(700, 100, dtype=torch.float64)}, "plain")
     save_file({}, "empty")
+    save_file({"a": random(100), "b": random(100)}, "small")
     save_file({"a": random(512, 514, dtype=torch.float4_e2m1fn_x2)}, "packed")
 
     for backend in ("mmap", "pread"):
@@ -136,6 +137,7 @@ with recording():
     case("many files", OURS, many_files)
     case("F4", OURS if ON_GPU else None, load_file, "packed", DEVICE)
     case("fails: F4 with pread", "python-argument", load_file, "packed", backend="pread")
+    case("small tensors", OURS if ON_GPU else None, load_file, "small", DEVICE, backend="pread")
     case("NumPy", OURS, safetensors.numpy.load_file, "plain", backend="pread")
     case("NumPy's tensors", OURS, opened, each_tensor, "plain", "np", "cpu")
     case("fails: F8", "python-argument", safetensors.numpy.load_file, "model", backend="pread")

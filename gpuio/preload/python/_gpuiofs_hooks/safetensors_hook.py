@@ -7,6 +7,7 @@ device it goes through pinned memory, and the pread back end maps nothing.
 
 import contextlib
 import functools
+import math
 import os
 import re
 import sys
@@ -22,8 +23,9 @@ _TORCH, _NUMPY = ("pt", "torch", "pytorch"), ("np", "numpy")
 # NumPy arrays of the rest of these depends on what the program has imported.
 _PACKED = ("F4", "F6_")
 _NOT_IN_NUMPY = ("BF16", "F8_", *_PACKED)
-# One tensor that is smaller is read sooner by the library.
-_MIN_SIZE = 256 << 10
+# The pread back end is quicker for one tensor that is smaller than the first, and for a file whose
+# tensors stay on the host and are on average smaller than the second.
+_MIN_SIZE, _MIN_MEAN_SIZE = 256 << 10, 64 << 10
 
 
 class _Arguments(NamedTuple):
@@ -97,13 +99,15 @@ class _Source:
             count("python-argument", self.size)
         return known
 
-    def read(self, name: str, index: Any = ...) -> Any:
-        """A part of one tensor, or None to leave it to the library."""
+    def read(self, name: str, theirs: Any, index: Any = ...) -> Any:
+        """A part of the tensor whose slice is `theirs`, or None to leave it to the library."""
 
         def work() -> Any:
-            meta = self.ours.get_tensor_meta(name)
-            start, end = meta.data_offsets
-            if end - start < _MIN_SIZE or not self.can_make([meta.dtype]):
+            from .gpuiofs.safetensors._header import DTYPES
+
+            dtype = theirs.get_dtype()
+            size = math.prod(theirs.get_shape()) * DTYPES[dtype][0] // 8
+            if size < _MIN_SIZE or not self.can_make([dtype]):
                 return None
             tensor = self.ours.get_slice(name)[index]
             count("safetensors", tensor.nbytes)
@@ -136,7 +140,7 @@ class _Slice:
     def __getitem__(self, index: Any) -> Any:
         tensor = None
         if _is_in_range(index, self.get_shape()):
-            tensor = self._source.read(self._name, index)
+            tensor = self._source.read(self._name, self._theirs, index)
         return self._theirs[index] if tensor is None else tensor
 
 
@@ -147,11 +151,11 @@ class _Handle:
         self.metadata = theirs.metadata
 
     def get_tensor(self, name: str) -> Any:
-        dtype = self._theirs.get_slice(name).get_dtype()  # fails as get_tensor() would
+        theirs = self._theirs.get_slice(name)  # fails as get_tensor() would
         source, tensor = self._source, None
         if source.arguments.backend == "pread":
-            tensor = source.read(name)
-        elif source.can_make([dtype]):
+            tensor = source.read(name, theirs)
+        elif source.can_make([theirs.get_dtype()]):
             # The copy hook takes this over, and reads ahead for a run of small tensors.
             tensor = attempt(lambda: source.mapped.get_tensor(name).to(source.arguments.device), 0)
         return self._theirs.get_tensor(name) if tensor is None else tensor
@@ -167,7 +171,8 @@ class _Handle:
             count("safetensors", sum(tensor.nbytes for tensor in ordered.values()))
             return ordered
 
-        if source.can_make(self._theirs.get_slice(name).get_dtype() for name in names):
+        pays = source.arguments.device != "cpu" or source.size >= len(names) * _MIN_MEAN_SIZE
+        if pays and source.can_make(self._theirs.get_slice(name).get_dtype() for name in names):
             tensors = attempt(work, source.size)
         return self._theirs.get_tensors() if tensors is None else tensors
 
