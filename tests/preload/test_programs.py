@@ -1,16 +1,18 @@
-"""Real loaders, unmodified, give the same tensors and tokens under `gpuiofs run`."""
+"""Real loaders, unmodified, give the same tensors and tokens under `gpuiofs run`.
+
+An interpreter that has its own PyTorch must also have transformers, accelerate and diffusers.
+"""
 
 import contextlib
 import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from harness.commands import report
-from harness.mount import BUILD, wait_until
+from harness.mount import BUILD
 
 pytestmark = pytest.mark.timeout(1200)  # the first run installs PyTorch
 
@@ -75,9 +77,6 @@ def test_generated_models(mount, start, pytorch_device):
     on_gpu, programs = pytorch_device != "cpu", start(pytorch_device)
     programs[0].send("make", mount.backing, 1024 if on_gpu else 64)
     programs[0].receive()
-    if on_gpu:  # a file is not read ahead while another change to it could go unseen
-        made = time.monotonic()
-        wait_until(lambda: time.monotonic() > made + 2.1, "the files to settle")
 
     shares = {}
     for function, model, *args in LOADS:

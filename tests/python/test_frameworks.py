@@ -1,21 +1,15 @@
 """Runs the tests in frameworks/ in processes of their own, with PyTorch."""
 
-import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from harness.gpu import MODE
 from harness.mount import REPO
+from harness.pytorch import needs_nvidia
 
 HERE = Path(__file__).parent
-
-needs_nvidia = pytest.mark.skipif(
-    MODE != "real" or not os.path.exists("/dev/nvidiactl"),
-    reason="needs an NVIDIA GPU, and GPUIOFS_TEST_GPU=real",
-)
 
 
 def run_suite(selection, **env):
@@ -29,13 +23,8 @@ def run_suite(selection, **env):
 
 
 @pytest.mark.timeout(1200)  # the first run installs PyTorch
-def test_pytorch_on_the_cpu():
-    if importlib.util.find_spec("torch"):
-        run_suite("not gpu")
-    else:
-        env = {**os.environ, "PYTHON": sys.executable}
-        packages = subprocess.check_output([HERE / "pytorch.sh"], env=env, text=True)
-        run_suite("not gpu", PYTHONPATH=packages.strip())
+def test_pytorch_on_the_cpu(pytorch_env):
+    run_suite("not gpu", **pytorch_env)
 
 
 @needs_nvidia
