@@ -55,7 +55,7 @@ class _GpuBytes:
             raise AttributeError("PyTorch needs NumPy for __cuda_array_interface__; use DLPack")
         self._check_open()
         # It also refuses memory that says here that it is read-only.
-        data = self.address, False
+        data = self.address, not sys.modules.get("torch")
         return {"version": 3, "shape": (self.size,), "typestr": "|u1", "data": data}
 
     def __dlpack_device__(self) -> tuple[int, int]:
