@@ -79,7 +79,6 @@ static size_t read_through_ring(struct job *job, struct source *source)
 		.offset = job->mapping.offset,
 		.size = upload->size,
 		.limit = job->mapping.offset + upload->size,
-		.rivals = advice->rivals,
 	};
 	size_t done;
 
@@ -161,22 +160,30 @@ static enum outcome copy_mapped(struct job *job)
 	return outcome;
 }
 
+static bool is_pageable(const void *src, enum outcome *otherwise)
+{
+	struct memory memory;
+	bool on_host = !memory_inspect(src, 1, &memory) && !on_gpu(&memory);
+
+	*otherwise = on_host ? OUTCOME_PINNED : OUTCOME_NONE;
+	return on_host && memory.kind != MEMORY_PINNED;
+}
+
+/* Most copies are not ours, and one question to the kernel usually shows that. */
 static enum outcome copy(struct job *job)
 {
 	const struct upload *upload = job->upload;
-	struct memory memory;
+	enum outcome outcome;
 	int err;
 
-	if (memory_inspect(upload->src, 1, &memory) || on_gpu(&memory))
-		return OUTCOME_NONE;
-	if (memory.kind == MEMORY_PINNED)
-		return OUTCOME_PINNED;
+	if ((report_wanted() || mapping_find_is_slow()) && !is_pageable(upload->src, &outcome))
+		return outcome;
 	if (upload->size < MIN_COPY)
 		return OUTCOME_SMALL;
 	err = mapping_find(upload->src, upload->size, &job->mapping);
 	if (err)
 		return outcome_of(err, err == -ENOENT ? OUTCOME_NOT_MAPPED : OUTCOME_NO_PROC);
-	return copy_mapped(job);
+	return is_pageable(upload->src, &outcome) ? copy_mapped(job) : outcome;
 }
 
 static void count(const struct job *job, enum outcome outcome)

@@ -17,6 +17,13 @@
 /* mprotect() and madvise() split a mapping. With more parts, asking costs more than it saves. */
 #define MAX_PARTS 16
 
+static atomic_bool cannot_query;
+
+bool mapping_find_is_slow(void)
+{
+	return cannot_query;
+}
+
 static int query(int fd, uintptr_t address, struct mapping *out)
 {
 	struct procmap_query vma = {
@@ -84,8 +91,6 @@ static int search_text(uintptr_t address, struct mapping *out)
 /* Describes the one part of a mapping in which @ptr lies. */
 static int find_part(const char *ptr, struct mapping *out)
 {
-	static atomic_bool cannot_query;
-
 	if (!cannot_query) {
 		int fd, err = query(procfs_peek(PROCFS_MAPS), (uintptr_t)ptr, out);
 

@@ -27,6 +27,9 @@ struct mapping {
 /* -ENOENT unless the range is readable, and is one stretch of one file that still has a name. */
 int mapping_find(const void *ptr, size_t size, struct mapping *out);
 
+/* Whether that has turned out to take more than one system call. */
+bool mapping_find_is_slow(void);
+
 bool mapped_file_equal(const struct mapped_file *a, const struct mapped_file *b);
 
 /* Whether @fd is open on @file. */

@@ -6,14 +6,16 @@
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
 
-#define SLOTS	      16
-#define MAX_SLOT_SIZE (32 * MIB)
+#define SLOTS	      8
+#define MAX_SLOT_SIZE (64 * MIB)
 #define MIN_SLOT_SIZE (2 * MIB)
 /* libgpuiofs would make a short read itself, and set up a bounce pool for it. */
 #define MIN_CHUNK (256 * KIB)
-/* In chunks. The other half of the ring keeps what a thread that is late still wants. */
-#define MAX_AHEAD (SLOTS / 2)
-#define MIN_AHEAD 2
+/* In chunks: how far ahead to read, and how late a thread may be. */
+#define MAX_AHEAD 6
+#define MAX_LATE  3
+/* After so many later reads, a chunk's run counts as abandoned. */
+#define MAX_AGE (2 * SLOTS)
 
 struct chunk {
 	struct gpuiofs_file *file; /* NULL if the slot is unused */
@@ -21,7 +23,8 @@ struct chunk {
 	uint64_t offset, size;
 	uint64_t valid; /* less than the size after a failure, and at the end of the file */
 	uint64_t copied;
-	uint64_t number; /* in the order of the reads */
+	uint64_t reached; /* by the furthest copy */
+	uint64_t number;  /* in the order of the reads */
 	bool reading;
 };
 
@@ -206,28 +209,39 @@ static uint64_t chunk_end(const struct ring *ring, const struct ring_request *re
 	return end;
 }
 
-/* A chunk that has yet to be used stays for a further round of the slots. */
-static uint64_t worth(const struct chunk *chunk)
+/*
+ * Whether a copy may yet come for the chunk: one of a thread that is late, or of a run to which the
+ * program returns, as for a layer that lies in two shards.
+ */
+static bool is_awaited(const struct ring *ring, const struct chunk *chunk,
+		       const struct ring_request *request)
 {
-	bool used = chunk->copied >= chunk->size - chunk->size / 16;
+	/* The runtime copies the smallest tensors. */
+	bool used = chunk->reached == chunk->size && chunk->copied >= chunk->size / 16 * 15;
+	bool passed = is_of(chunk, request) &&
+		      chunk->offset + chunk->size + MAX_LATE * chunk->size < request->offset;
 
-	return chunk->number + (used ? 0 : SLOTS);
+	return chunk->file && !used && !passed && ring->reads - chunk->number < MAX_AGE;
 }
 
-static struct chunk *least_worth(struct ring *ring)
+/* The oldest chunk that is not awaited. Failing that, if one is @needed, the furthest ahead. */
+static struct chunk *choose_slot(struct ring *ring, const struct ring_request *request, bool needed)
 {
-	struct chunk *least = ring->chunks;
+	struct chunk *oldest = NULL, *newest = ring->chunks;
 
-	for (struct chunk *chunk = least; chunk < ring->chunks + SLOTS; chunk++)
-		if (worth(chunk) < worth(least))
-			least = chunk;
-	return least;
+	for (struct chunk *chunk = ring->chunks; chunk < ring->chunks + SLOTS; chunk++) {
+		if (!is_awaited(ring, chunk, request) &&
+		    (!oldest || chunk->number < oldest->number))
+			oldest = chunk;
+		if (chunk->number > newest->number)
+			newest = chunk;
+	}
+	return oldest || !needed ? oldest : newest;
 }
 
-static struct chunk *start_read(struct ring *ring, const struct ring_request *request,
-				uint64_t offset)
+static struct chunk *start_read(struct ring *ring, struct chunk *chunk,
+				const struct ring_request *request, uint64_t offset)
 {
-	struct chunk *chunk = least_worth(ring);
 	struct gpuiofs_request read = {
 		.file = request->file,
 		.ptr = memory_of(ring, chunk),
@@ -248,12 +262,12 @@ static struct chunk *start_read(struct ring *ring, const struct ring_request *re
 static void read_ahead(struct ring *ring, const struct ring_request *request, uint64_t offset)
 {
 	uint64_t end = MIN(request->offset + request->size + request->window, request->limit);
-	unsigned chunks = MAX(MAX_AHEAD / (request->rivals + 1), MIN_AHEAD);
 
-	while (chunks-- && offset < end) {
-		const struct chunk *chunk =
-			find(ring, request, offset) ?: start_read(ring, request, offset);
+	for (int ahead = 0; ahead < MAX_AHEAD && offset < end; ahead++) {
+		struct chunk *chunk = find(ring, request, offset);
 
+		if (!chunk && (chunk = choose_slot(ring, request, !ahead)))
+			chunk = start_read(ring, chunk, request, offset);
 		if (!chunk)
 			return;
 		offset = chunk->offset + chunk->size;
@@ -279,6 +293,7 @@ static size_t copy_part(struct ring *ring, const struct ring_request *request, s
 	if (ops->copy(ring->stream, &copy) || ops->stream_wait(ring->stream))
 		return 0;
 	chunk->copied += copy.size;
+	chunk->reached = MAX(chunk->reached, skip + copy.size);
 	return copy.size;
 }
 

@@ -17,8 +17,7 @@ struct ring_request {
 	char *dst;
 	uint64_t offset, size;
 	uint64_t window; /* read this far ahead, */
-	uint64_t limit;	 /* but not past this offset, */
-	unsigned rivals; /* and leave room for so many other runs */
+	uint64_t limit;	 /* but not past this offset */
 };
 
 /*

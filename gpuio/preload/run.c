@@ -8,7 +8,7 @@
 
 #define MAX_RUNS   8
 #define MIN_COPIED (4 * MIB)
-#define MAX_WINDOW (256 * MIB)
+#define MAX_WINDOW (320 * MIB)
 /* How far from the run's end a copy may start, at least and at most. */
 #define MIN_REACH (256 * KIB)
 #define MAX_REACH (256 * MIB)
@@ -43,8 +43,6 @@ static void extend(struct run *run, uint64_t offset, size_t size, struct run_adv
 {
 	bool late = offset < run->end;
 
-	for (const struct run *each = runs; each < runs + MAX_RUNS; each++)
-		advice->rivals += each->window_end && each->used_at > run->used_at;
 	advice->expected = !late && offset < run->window_end;
 	run->skipped = late ? run->skipped - size : run->skipped + (offset - run->end);
 	run->end = MAX(run->end, offset + size);
@@ -56,7 +54,7 @@ static void extend(struct run *run, uint64_t offset, size_t size, struct run_adv
 	advice->in_run = run->copied >= MIN_COPIED && run->skipped <= run->copied / 2;
 	if (late)
 		return;
-	advice->window = advice->in_run ? MIN(2 * run->copied, MAX_WINDOW) : 0;
+	advice->window = advice->in_run ? MIN(MAX(run->copied, 3 * size), MAX_WINDOW) : 0;
 	run->window_end = advice->in_run ? run->end + advice->window : 0;
 }
 

@@ -13,7 +13,6 @@ struct run_advice {
 	bool in_series;	 /* another copy from a mapped file came shortly before */
 	bool expected;	 /* an earlier copy's window covered the start of this one */
 	uint64_t window; /* how far to read past this copy */
-	unsigned rivals; /* other runs that have gone on since this one's last copy */
 	unsigned run;
 };
 

@@ -220,7 +220,8 @@ uint64_t source_stamp(struct source *source)
 		source->stamp_refused_at = now_ns();
 		return 0;
 	}
-	return source->stamp = call.stamp;
+	source->stamp = call.stamp;
+	return call.stamp;
 }
 
 bool source_sweep(uint64_t before)

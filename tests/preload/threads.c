@@ -70,7 +70,7 @@ int main(int argc, char **argv)
 		CHECK(pthread_create(&threads[i], NULL, upload, NULL));
 	for (int i = 0; i < THREADS; i++)
 		pthread_join(threads[i], NULL);
-	CHECK(DOWNLOAD(copy, gpu, size) || memcmp(copy, file, size));
+	CHECK(DOWNLOAD(copy, gpu, size) || memcmp(copy, file, size) != 0);
 	free(copy);
 	return 0;
 }
