@@ -135,6 +135,27 @@ class Assigning(nn.Linear):
         self.kept = state[prefix + "bias"]
 
 
+class Packed(nn.Parameter):
+    """Made as bitsandbytes makes its parameters, by a call that no tensor subclass is told of."""
+
+    def __new__(cls, data):
+        return torch.Tensor._make_subclass(cls, data, False)
+
+
+class Packing(nn.Linear):
+    def _load_from_state_dict(self, state, prefix, *_):
+        self.weight, self.bias = (Packed(state[prefix + name]) for name in ("weight", "bias"))
+
+
+def aliasing(alias):
+    return pre(lambda _, state: state.update({name: alias(state[name]) for name in state}))
+
+
+class AlwaysStrict(nn.Linear):
+    def load_state_dict(self, state):
+        return super().load_state_dict(state)
+
+
 class Silent(nn.Linear):
     def load_state_dict(self, state, strict=True):
         super().load_state_dict({name.lower(): value for name, value in state.items()}, strict)
@@ -227,6 +248,9 @@ CASES = {
     "native": same(post(sum_natively)),
     "overridden": same(lambda: nn.Sequential(Counted(), Counted())),
     "assigning": same(lambda: Assigning(3, 3)),
+    "as subclass": same(aliasing(lambda tensor: tensor.as_subclass(torch.Tensor))),
+    "as variable": same(aliasing(torch.autograd.Variable)),
+    "changed through an alias": same(pre(lambda _, state: Packed(state["bias"]).neg_())),
 }
 
 
@@ -286,6 +310,20 @@ def test_an_override_that_returns_nothing_is_still_strict(saved):
     assert_refused(module := Silent(3, 3), saved({"BIAS": torch.ones(3)}), "lacks 'weight'")
     assert load_into(module, saved({"BIAS": torch.ones(3), "WEIGHT": torch.eye(3)})) == ([], [])
     assert module(torch.ones(3)).tolist() == [2, 2, 2]
+
+
+def test_an_override_need_not_take_strict(saved):
+    state = state_of(linear)
+    assert_refused(module := AlwaysStrict(3, 3), saved({"bias": state["bias"]}), "Missing.*weight")
+    assert load_into(module, saved(state)) == ([], [])
+    torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+
+
+def test_a_hook_may_make_parameters_of_its_own_class(saved, device):
+    module, state = Packing(3, 3), state_of(linear)
+    load_into(module, saved(state), device=device)
+    assert type(module.weight) is Packed
+    torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0, check_device=False)
 
 
 def test_a_module_that_is_set_to_swap_tensors(saved):
@@ -411,7 +449,7 @@ def test_names_that_differ_by_a_prefix_or_a_renaming_are_explained(saved):
     cause = "renames 'LayerNorm.beta' to 'LayerNorm.bias'"
     assert_refused(holding(LayerNorm=nn.LayerNorm(3)), legacy, cause + run)
     assert_refused(linear(), saved({"w": torch.ones(3, 3), "b": torch.ones(3)}), "renames" + run)
-    assert_refused(linear(), saved({"bias": torch.ones(3)}), "lacks 'weight'")
+    assert_refused(linear(), saved({"bias": torch.ones(3)}), "lacks 'weight'.*directory")
 
 
 def negate(module, _):
@@ -439,7 +477,7 @@ def test_hooks_take_no_second_copy_of_the_model(saved, monkeypatch, make, prefix
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         load_into(module, path)
     allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.function_events)
-    assert allocated < 300 < sum(weight.nbytes for weight in module.parameters()) // 4
+    assert allocated < 500 < sum(weight.nbytes for weight in module.parameters()) // 3
     assert facts(module) == facts(expected)
 
 

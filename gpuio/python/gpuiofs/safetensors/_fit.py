@@ -54,7 +54,7 @@ def _renaming(missing: list[str], unexpected: list[str]) -> tuple[str, str] | No
 
 
 def _advice(module: Any, missing: list[str], unexpected: list[str]) -> str:
-    """Never strict=False: only the caller knows whether the model works without these names."""
+    """Never a way to overlook missing names, which would leave a model that does not work."""
     if prefix := _prefix(missing, unexpected):
         cause = f"the module's names have the prefix {listing([prefix])}"
         if _WRAPPERS.issuperset(prefix.split(".")[:-1]):
@@ -69,7 +69,9 @@ def _advice(module: Any, missing: list[str], unexpected: list[str]) -> str:
         return f"transformers renames, merges and drops tensors as it loads; {USE_RUN}"
     if missing and unexpected:
         return f"if these are names that transformers renames, {USE_RUN}"
-    return "names= selects the tensors to load"
+    if missing:
+        return "if it is only part of a model, such as one shard, give the model's directory"
+    return "if the model works without these, leave them out with names="
 
 
 def misfit(path: str, module: Any, missing: list[str], unexpected: list[str]) -> FormatError:

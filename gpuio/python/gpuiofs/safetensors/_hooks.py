@@ -7,28 +7,22 @@ tensor with a queued write makes the write first, so the hooks see what they wou
 
 import contextlib
 import copy
-import gc
+import inspect
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch  # type: ignore[import-not-found, unused-ignore]
 
-from ._pytorch import _dtype
+from ._placeholders import METADATA, Placeholder, Placeholders, tensors_in
 from ._select import Selection
-from ._targets import has_storage, local, read
+from ._targets import has_storage, local
 from ._writer import Writer
 
 _Tensor: Any = torch.Tensor
 _Mode: Any = torch.overrides.TorchFunctionMode
 
 _METHODS = ("load_state_dict", "_load_from_state_dict", "set_extra_state")
-_PROPERTIES = ("shape", "ndim", "dtype", "layout", "device", "is_meta", "is_cuda", "requires_grad")
-_QUERIES = ("size", "dim", "numel", "element_size", "is_floating_point", "__len__", "__hash__")
-# These need no values.
-_METADATA = {getattr(_Tensor, name).__get__ for name in _PROPERTIES}
-_METADATA |= {getattr(_Tensor, name) for name in _QUERIES}
 
 
 def has_hooks(module: Any) -> bool:
@@ -65,43 +59,11 @@ def _members(collection: Any) -> list[Any]:
     return [*collection, *collection.values()] if isinstance(collection, dict) else list(collection)
 
 
-def _tensors(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
-
-
-class _Placeholder(_Tensor):  # type: ignore[misc]
-    """Has a tensor's type and shape and the memory of one item, until it becomes that tensor."""
-
-    selection: Selection
-    on_read: Callable[[Selection], None]
-
-    def become_tensor(self) -> None:
-        selection, on_read = vars(self)["selection"], vars(self)["on_read"]
-        with torch.inference_mode(False), torch._C.DisableTorchFunction():
-            self.data = read(selection, self.device)
-        del self.selection, self.on_read
-        self.__class__ = _Tensor
-        on_read(selection)
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        """For a hook's other threads, which the mode does not cover."""
-        if function not in _METADATA:
-            _read_placeholders(_tensors((args, kwargs)))
-        with torch._C.DisableTorchFunctionSubclass():
-            return function(*args, **kwargs or {})
-
-
-def _read_placeholders(tensors: Iterable[Any]) -> None:
-    for tensor in tensors:
-        if type(tensor) is _Placeholder:
-            tensor.become_tensor()
+def _lenient(module: Any) -> dict[str, bool]:
+    """The arguments with which its load_state_dict() allows missing and unexpected names."""
+    parameters = inspect.signature(module.load_state_dict).parameters.values()
+    takes = any(each.name == "strict" or each.kind is each.VAR_KEYWORD for each in parameters)
+    return {"strict": False} if takes else {}
 
 
 class HookedLoad(_Mode):  # type: ignore[misc]
@@ -111,47 +73,23 @@ class HookedLoad(_Mode):  # type: ignore[misc]
         """`names` has those of the module's tensors, by id. The state dict is on `device`."""
         super().__init__()
         self.copied: set[str] = set()
-        self.read: dict[str, Selection] = {}
+        self.placeholders = Placeholders()
+        self.read = self.placeholders.read
         self._writer, self._names, self._device = writer, names, device
-        self._placeholders: list[weakref.ref[Any]] = []
         self._failure: Exception | None = None
-
-    def _state_dict(self, selections: Iterable[Selection]) -> dict[str, Any]:
-        state, items = {}, {}
-        with torch.inference_mode(False):
-            for selection in selections:
-                # Extra state is decoded by the CPU.
-                device = "cpu" if selection.name.endswith("_extra_state") else self._device
-                if (kind := (_dtype(selection), device)) not in items:
-                    nan = torch.full((kind[0].itemsize,), 0xFF, dtype=torch.uint8, device=device)
-                    items[kind] = nan.view(kind[0])
-                view = items[kind].as_strided(selection.shape, [0] * len(selection.shape))
-                state[selection.name] = placeholder = _Tensor._make_subclass(_Placeholder, view)
-                placeholder.selection, placeholder.on_read = selection, self._note_read
-                self._placeholders.append(weakref.ref(placeholder))
-        return state
-
-    def _note_read(self, selection: Selection) -> None:
-        self.read[selection.name] = selection
 
     def run(self, module: Any, selections: Iterable[Selection]) -> Any:
         """Returns what load_state_dict() does. Writes may still be queued."""
-        state = self._state_dict(selections)
+        state = self.placeholders.state_dict(selections, self._device)
         try:
             with self._before_post_hooks(module), warnings.catch_warnings(), self:
                 # The copy is no no-op here: the writer allocates the tensor.
                 warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
-                return module.load_state_dict(state, strict=False)
+                return module.load_state_dict(state, **_lenient(module))
         finally:
             # load_state_dict() turns the exceptions of a copy into text.
             if self._failure:
                 raise self._failure from None
-
-    def read_kept(self) -> None:
-        """Reads the tensors that a hook has kept, once nothing else refers to the state dict."""
-        if any(type(each()) is _Placeholder for each in self._placeholders):
-            gc.collect()
-            _read_placeholders(each() for each in self._placeholders)
 
     @contextlib.contextmanager
     def _before_post_hooks(self, module: Any) -> Iterator[None]:
@@ -180,7 +118,7 @@ class HookedLoad(_Mode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in _METADATA:
+        if function in METADATA:
             return function(*args, **kwargs or {})
         with self._noting_failure():
             if function is _Tensor.copy_ and _has_values(args):
@@ -190,17 +128,17 @@ class HookedLoad(_Mode):  # type: ignore[misc]
                 self._copy(*args[:2])
                 return args[0].detach()
             args = tuple(map(self._writer.allocator.current, args))
-            tensors = list(_tensors((args, kwargs)))
-            _read_placeholders(tensors)
+            tensors = list(tensors_in((args, kwargs)))
+            self.placeholders.resolve(tensors)
             self._writer.expose(tensors)
         return function(*args, **kwargs or {})
 
     def _copy(self, tensor: Any, source: Any) -> Any:
-        _read_placeholders([tensor])
+        self.placeholders.resolve([tensor] if type(source) is Placeholder else [tensor, source])
         if tensor is source:  # as BatchNorm does for a count that the checkpoint lacks
             return tensor
         name = self._names.get(id(tensor), "a tensor")
-        if type(source) is _Placeholder:
+        if type(source) is Placeholder:
             source = source.selection
             name = source.name
             self.copied.add(name)

@@ -125,7 +125,7 @@ class _ModuleLoad:
                 raise
             path = self._checkpoint.path
             raise _fit.refusal(path, str(error), targets, self._selections) from error
-        self._hooked.read_kept()
+        self._hooked.placeholders.resolve_kept()
         targets = _targets.persistent(self._module)
         # An override of load_state_dict() may return nothing.
         missing, unexpected = result or (targets, [each.name for each in self._unused()])
