@@ -175,6 +175,55 @@ def test_another_file_does_not_stand_in_for_one_that_is_on_its_way(scratch, put,
     assert chosen(scratch) == "whole"
 
 
+@pytest.mark.parametrize(
+    ("folder", "partial"),
+    [
+        ("snapshots/0123", "blobs/45.incomplete"),
+        ("snapshots/0123/unet", "blobs/45.incomplete"),
+        ("unet", ".cache/huggingface/download/unet/45.incomplete"),
+    ],
+)
+def test_a_download_is_noticed_from_a_snapshot_or_a_component(scratch, put, folder, partial):
+    put(f"{folder}/model.fp16.safetensors", "variant")
+    assert chosen(scratch / folder) == "variant"
+    put(partial)
+    with fails(errno.ENOENT, "not finished", "45.incomplete"):
+        load_numpy(scratch / folder)
+    assert chosen(scratch / folder, variant="fp16") == "variant"
+
+
+def test_an_index_without_its_shards_points_to_the_copy_that_is_there(scratch, put):
+    put("model-{}-of-00002.safetensors", index="model.safetensors.index.json")
+    for shard in scratch.glob("*.safetensors"):
+        shard.unlink()
+    put("model.fp16.safetensors")
+    with fails(errno.ENOENT, "lacks 'model-00001", "'model.fp16.safetensors'", "variant="):
+        load_numpy(scratch)
+
+
+def test_a_directory_gives_what_its_index_leaves_out(scratch, put):
+    put("model-{}-of-00002.safetensors", index=(index := "model.safetensors.index.json"))
+    put("model-00002-of-00002.safetensors", tensors="bc")
+    assert list(load_numpy(scratch)) == ["a", "b", "c"]
+    assert list(load_numpy(scratch, names=["c"])) == ["c"]
+    assert list(load_numpy(scratch / index)) == ["a", "b"]
+
+
+def test_a_second_copy_of_a_tensor_must_not_override_the_index(scratch, put):
+    put("model-{}-of-00002.safetensors", "new", index=(index := "model.safetensors.index.json"))
+    first, second = (f"model-0000{number}-of-00002.safetensors" for number in (1, 2))
+    put(second, "new")
+    assert chosen(scratch) == "new"
+    put(second, "old")
+    with fails(errno.EINVAL, "'a' is also in", first, "name the index") as caught:
+        load_numpy(scratch)
+    assert caught.value.filename.endswith(second)
+    assert load_numpy(scratch / index)["a"].tobytes() == b"new"
+    put(first, "old")
+    put(second, "new", "b")
+    assert load_numpy(scratch)["b"].tobytes() == b"new"
+
+
 def test_a_file_that_aria2_is_still_filling(scratch, put):
     put("model.safetensors")
     (scratch / "model.safetensors.aria2").touch()

@@ -12,6 +12,7 @@ import errno
 import glob
 import itertools
 import os
+import pathlib
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -109,9 +110,15 @@ def _refuse_pipeline(directory: str, names: list[str]) -> None:
 
 
 def _refuse_download(directory: str) -> None:
-    """`hf download` keeps what is not yet whole in a hidden folder, under a hash of its name."""
-    if partial := glob.glob(".cache/huggingface/download/*.incomplete", root_dir=directory):
-        raise _absent(directory, f"a download has not finished; resume it: {listing(partial)}")
+    """Hugging Face keeps what is not yet whole apart, under a hash that does not tell its name."""
+    here = pathlib.Path(directory).absolute()
+    for root in (here, here.parent):  # the repository's, if this is one component of it
+        folders = [root / ".cache/huggingface/download" / here.relative_to(root)]
+        folders += [root.parent.parent / "blobs"] if root.parent.name == "snapshots" else []
+        for folder in folders:
+            if partial := glob.glob("*.incomplete", root_dir=folder):
+                cause = f"a download has not finished, and left {listing(partial)} in {folder}"
+                raise _absent(directory, f"{cause}; resume it, or name one file")
 
 
 def _of_variant(directory: str, labels: dict[str, str], variant: str | None) -> list[str]:
@@ -198,11 +205,22 @@ def _is_missing(path: str) -> bool:
     return False
 
 
+def _alternatives(path: str, shards: list[str]) -> str:
+    """A download of "*.json" and one copy of a model also brings the indexes of the others."""
+    if not os.path.isdir(path):
+        return ""
+    own = {_label(os.path.basename(shard)) for shard in shards}
+    files = (name for name in os.listdir(path) if name.endswith(".safetensors"))
+    others = [name for name in files if not name.startswith(".") and _label(name) not in own]
+    return f", or choose {listing(others)} by name or with variant=" if others else ""
+
+
 def check_downloaded(path: str, shards: list[str]) -> None:
     """Names the missing shards all at once, and before any is read."""
     if shards != [path] and (missing := list(filter(_is_missing, shards))):
         names = listing(map(os.path.basename, missing))
-        raise _absent(path, f"the checkpoint lacks {names}; finish the download")
+        advice = f"finish the download{_alternatives(path, shards)}"
+        raise _absent(path, f"the checkpoint lacks {names}; {advice}")
     # aria2 gives a file its full size and its final name from the start.
     if unfinished := [shard for shard in shards if os.path.exists(f"{shard}.aria2")]:
         names = listing(f"{os.path.basename(shard)}.aria2" for shard in unfinished)
