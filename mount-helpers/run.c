@@ -93,7 +93,8 @@ static int add_hooks(void)
 
 	if (!err && strchr(site, ' '))
 		err = prepend("LD_LIBRARY_PATH", dirname(site));
-	return err;
+	/* GCC's AddressSanitizer would refuse to start behind a preloaded library. */
+	return err ?: prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
 int run_main(int argc, char **argv)

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -111,6 +112,11 @@ int run_report_start(void)
 		sigprocmask(SIG_SETMASK, &inherited, NULL);
 		return 0;
 	}
+	/* Whoever reads from the program's pipes must see when it closes them. */
+	for (int fd = 0; fd < counters; fd++)
+		if (fd != STDERR_FILENO)
+			close(fd);
+	close_range(MAX(counters, STDERR_FILENO) + 1, ~0U, 0);
 	status = forward_signals(child, &signals);
 	print_report(counters);
 	end_with(status);

@@ -58,18 +58,22 @@ struct search {
 	char *path;
 };
 
+static bool has_stem(const char *name, const char *stem)
+{
+	if (strncmp(name, stem, strlen(stem)) != 0)
+		return false;
+	name += strlen(stem);
+	if (*name == '-')
+		name += 1 + strspn(name + 1, "0123456789abcdef");
+	return !strncmp(name, ".so", 3);
+}
+
 static int match_stem(struct dl_phdr_info *info, UNUSED size_t size, void *arg)
 {
 	struct search *search = arg;
 	const char *name = basename(info->dlpi_name);
-	size_t length = strlen(search->stem);
 
-	if (strncmp(name, search->stem, length) != 0)
-		return 0;
-	name += length;
-	if (*name == '-')
-		name += 1 + strspn(name + 1, "0123456789abcdef");
-	if (strncmp(name, ".so", 3) != 0 || search->skip--)
+	if (!*name || (search->stem && !has_stem(name, search->stem)) || search->skip--)
 		return 0;
 	snprintf(search->path, PATH_MAX, "%s", info->dlpi_name);
 	return 1;

@@ -22,7 +22,10 @@ struct symbol {
 /* Changes whenever the process loads a library. Takes tens of nanoseconds. */
 uint64_t library_generation(void);
 
-/* The path of the @index-th loaded library named STEM.so*, or STEM-HASH.so* as in wheels. */
+/*
+ * The path of the @index-th loaded library named STEM.so*, or STEM-HASH.so* as in wheels. With a
+ * NULL @stem, any name counts.
+ */
 bool library_loaded(const char *stem, unsigned index, char path[PATH_MAX]);
 
 /* Fills @table from @symbols, which ends with a NULL name. -ENODEV if a required one is missing. */

@@ -73,8 +73,8 @@ static size_t read_through_ring(struct job *job, struct source *source)
 	bool saves_import =
 		advice->in_series && upload->size >= MIN_IMPORTED && source_on_mount(source);
 	struct ring_request request = {
-		.file = source_handle(source),
-		.stamp = advice->in_run ? source_stamp(source) : 0,
+		.source = source,
+		.stamp = advice->in_run || saves_import ? source_last_stamp(source) : 0,
 		.dst = upload->dst,
 		.offset = job->mapping.offset,
 		.size = upload->size,
@@ -89,7 +89,7 @@ static size_t read_through_ring(struct job *job, struct source *source)
 		request.limit = job->mapping.end;
 	}
 	done = readahead_copy(job->device, &request, advice);
-	job->read_ahead = request.stamp ? done : 0;
+	job->read_ahead = request.stamp && advice->in_run ? done : 0;
 	return done;
 }
 

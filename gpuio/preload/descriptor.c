@@ -31,8 +31,15 @@ static bool has_spare_descriptors(void)
 	return true;
 }
 
-/* Never asks a server. */
-static struct descriptor identify(int fd)
+static bool has_standard_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			return false;
+	return true;
+}
+
+struct descriptor descriptor_identify(int fd)
 {
 	struct statx st = { 0 };
 
@@ -44,13 +51,13 @@ int descriptor_open(const char *path, struct descriptor *out)
 {
 	int fd;
 
-	if (!has_spare_descriptors())
+	if (!has_spare_descriptors() || !has_standard_streams())
 		return -EMFILE;
 	fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return negative_errno();
 	fcntl(fd, F_SETFL, MARK);
-	*out = identify(fd);
+	*out = descriptor_identify(fd);
 	return 0;
 }
 
@@ -61,7 +68,7 @@ bool descriptor_is_ours(const struct descriptor *descriptor)
 
 	if (flags < 0 || (flags & (O_ACCMODE | O_APPEND)) != MARK)
 		return false;
-	now = identify(descriptor->fd);
+	now = descriptor_identify(descriptor->fd);
 	return now.dev == descriptor->dev && now.ino == descriptor->ino;
 }
 

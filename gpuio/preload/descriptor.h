@@ -11,8 +11,14 @@ struct descriptor {
 	ino_t ino;
 };
 
-/* Opens @path for reading. -EMFILE also if that would leave the program few descriptors. */
+/*
+ * Opens @path for reading. -EMFILE also if that would leave the program few descriptors, or take
+ * the number of a standard stream that it has closed.
+ */
 int descriptor_open(const char *path, struct descriptor *out);
+
+/* Of any descriptor. Never asks a server. */
+struct descriptor descriptor_identify(int fd);
 
 bool descriptor_is_ours(const struct descriptor *descriptor);
 

@@ -21,18 +21,32 @@ void hook_leave(const struct hook_scope *scope)
 	in_hook = false;
 }
 
-/* Python loads its extensions' libraries with RTLD_LOCAL, where RTLD_NEXT does not look. */
+static void *search_libraries(const struct hook *hook, const char *stem)
+{
+	char path[PATH_MAX];
+
+	for (unsigned i = 0; library_loaded(stem, i, path); i++) {
+		void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+		void *found = library ? dlsym(library, hook->name) : NULL;
+
+		if (library)
+			dlclose(library);
+		if (found && found != hook->replacement)
+			return found;
+	}
+	return NULL;
+}
+
+/*
+ * Python loads its extensions' libraries with RTLD_LOCAL, where RTLD_NEXT does not look. Some of
+ * those define a runtime's functions themselves, as stubs that load it on first use.
+ */
 static void *find_original(const struct hook *hook)
 {
-	void *found = dlsym(RTLD_NEXT, hook->name);
-	char path[PATH_MAX];
+	void *found = dlsym(RTLD_NEXT, hook->name)
+			      ?: search_libraries(hook, hook->library) ?: search_libraries(hook, NULL);
 	Dl_info where;
 
-	for (unsigned i = 0; !found && library_loaded(hook->library, i, path); i++) {
-		void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-
-		found = library ? dlsym(library, hook->name) : NULL;
-	}
 	/* The address is kept, so its library must stay. */
 	if (found && dladdr(found, &where))
 		dlopen(where.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);

@@ -28,7 +28,7 @@ static int scan(int fd, uint64_t start, uint64_t end)
 
 static int read_entries(int fd, uint64_t page, uint64_t end)
 {
-	uint64_t entries[1024];
+	uint64_t entries[512];
 
 	while (page < end) {
 		size_t count = MIN(end - page, ARRAY_SIZE(entries));

@@ -1,15 +1,23 @@
 #include "gpuio/preload/posix_lock.h"
 
 #include <fcntl.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
-/* Shared while the program takes a lock; exclusive from our test for locks to our close(). */
-static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
+#include "gpuio/preload/descriptor.h"
+#include "gpuio/util/base.h"
+
+/*
+ * Both are indexed by the inode number. A gate is shared while the program takes a lock, which may
+ * be for long, and exclusive from our test for locks to our close().
+ */
+static pthread_rwlock_t gates[61] = { [0 ... 60] = PTHREAD_RWLOCK_INITIALIZER };
+static atomic_bool ever_locked[4093];
 
 static void after_fork(void)
 {
-	pthread_rwlock_init(&gate, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(gates); i++)
+		pthread_rwlock_init(&gates[i], NULL);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -17,14 +25,25 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, after_fork);
 }
 
-bool posix_lock_begin(void)
+pthread_rwlock_t *posix_lock_begin(int fd)
 {
-	return !pthread_rwlock_rdlock(&gate);
+	ino_t ino = descriptor_identify(fd).ino;
+	pthread_rwlock_t *gate = &gates[ino % ARRAY_SIZE(gates)];
+
+	ever_locked[ino % ARRAY_SIZE(ever_locked)] = true;
+	/* This fails in a signal handler that has interrupted our own close(). */
+	return pthread_rwlock_rdlock(gate) ? NULL : gate;
 }
 
-void posix_lock_end(void)
+void posix_lock_end(pthread_rwlock_t *gate)
 {
-	pthread_rwlock_unlock(&gate);
+	if (gate)
+		pthread_rwlock_unlock(gate);
+}
+
+bool gpuiofs_preload_may_hold_lock(uint64_t ino)
+{
+	return ever_locked[ino % ARRAY_SIZE(ever_locked)];
 }
 
 /* F_GETLK would leave out this process's own. */
@@ -37,13 +56,14 @@ bool posix_lock_exists(int fd)
 
 bool posix_lock_safe_close(int fd)
 {
+	pthread_rwlock_t *gate = &gates[descriptor_identify(fd).ino % ARRAY_SIZE(gates)];
 	bool safe;
 
-	if (pthread_rwlock_trywrlock(&gate))
+	if (pthread_rwlock_trywrlock(gate))
 		return false;
 	safe = !posix_lock_exists(fd);
 	if (safe)
 		close(fd);
-	pthread_rwlock_unlock(&gate);
+	pthread_rwlock_unlock(gate);
 	return safe;
 }

@@ -5,16 +5,21 @@
 #ifndef GPUIO_PRELOAD_POSIX_LOCK_H
 #define GPUIO_PRELOAD_POSIX_LOCK_H
 
+#include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 
-/* Bracket a call of the program's that takes a lock. Call the second only if the first is true. */
-bool posix_lock_begin(void);
-void posix_lock_end(void);
+/* Bracket a call of the program's that takes a lock on @fd. */
+pthread_rwlock_t *posix_lock_begin(int fd);
+void posix_lock_end(pthread_rwlock_t *gate);
 
 /* Whether anyone has a record lock on the file. The kernel names only one, which may hide ours. */
 bool posix_lock_exists(int fd);
 
 /* Closes @fd unless that might drop a lock, and says whether it did. */
 bool posix_lock_safe_close(int fd);
+
+/* For the hooks in Python: false if the program has never locked a file with that inode number. */
+bool gpuiofs_preload_may_hold_lock(uint64_t ino);
 
 #endif

@@ -92,7 +92,7 @@ static void create_ring(struct device *device, const struct ring_request *reques
 		return;
 	pthread_once(&once, watch_exit);
 	state.epoch++;
-	if (ring_create(device, request->file, &state.ring)) {
+	if (ring_create(device, source_handle(request->source), &state.ring)) {
 		state.short_at = now_ns();
 		state.epoch++;
 	} else {

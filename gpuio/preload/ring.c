@@ -13,7 +13,7 @@
 #define MIN_CHUNK (256 * KIB)
 /* In chunks: how far ahead to read, and how late a thread may be. */
 #define MAX_AHEAD 6
-#define MAX_LATE  3
+#define MAX_LATE  6
 /* After so many later reads, a chunk's run counts as abandoned. */
 #define MAX_AGE (2 * SLOTS)
 
@@ -174,7 +174,7 @@ void ring_drain(struct ring *ring, uint64_t timeout_ns)
 
 static bool is_of(const struct chunk *chunk, const struct ring_request *request)
 {
-	return chunk->file == request->file && chunk->stamp == request->stamp;
+	return chunk->file == source_handle(request->source) && chunk->stamp == request->stamp;
 }
 
 static struct chunk *find(struct ring *ring, const struct ring_request *request, uint64_t offset)
@@ -243,7 +243,7 @@ static struct chunk *start_read(struct ring *ring, struct chunk *chunk,
 				const struct ring_request *request, uint64_t offset)
 {
 	struct gpuiofs_request read = {
-		.file = request->file,
+		.file = source_handle(request->source),
 		.ptr = memory_of(ring, chunk),
 		.size = chunk_end(ring, request, offset) - offset,
 		.offset = offset,
@@ -254,8 +254,8 @@ static struct chunk *start_read(struct ring *ring, struct chunk *chunk,
 	wait_for(ring, chunk);
 	if (gpuiofs_queue_submit(ring->queue, &read, 1))
 		return NULL;
-	*chunk = (struct chunk){ request->file, request->stamp,		 offset,
-				 read.size,	.number = ++ring->reads, .reading = true };
+	*chunk = (struct chunk){ read.file, request->stamp,	     offset,
+				 read.size, .number = ++ring->reads, .reading = true };
 	return chunk;
 }
 
@@ -281,6 +281,7 @@ static size_t copy_part(struct ring *ring, const struct ring_request *request, s
 	uint64_t offset = request->offset + done, skip;
 	struct copy copy = { COPY_ON_DEVICE, request->dst + done, .rows = 1 };
 	struct chunk *chunk;
+	bool stale;
 
 	read_ahead(ring, request, offset);
 	chunk = find(ring, request, offset);
@@ -290,21 +291,35 @@ static size_t copy_part(struct ring *ring, const struct ring_request *request, s
 	skip = offset - chunk->offset;
 	copy.src = memory_of(ring, chunk) + skip;
 	copy.size = MIN(chunk->valid - MIN(chunk->valid, skip), request->size - done);
-	if (ops->copy(ring->stream, &copy) || ops->stream_wait(ring->stream))
+	if (ops->copy(ring->stream, &copy))
+		return 0;
+	/* Asking the daemon takes as long as a short copy, so the two overlap. */
+	stale = !done && request->stamp && source_stamp(request->source) != request->stamp;
+	if (ops->stream_wait(ring->stream) || stale)
 		return 0;
 	chunk->copied += copy.size;
 	chunk->reached = MAX(chunk->reached, skip + copy.size);
 	return copy.size;
 }
 
+static void forget(struct ring *ring, const struct ring_request *request)
+{
+	for (struct chunk *chunk = ring->chunks; chunk < ring->chunks + SLOTS; chunk++)
+		if (is_of(chunk, request))
+			chunk->file = NULL;
+}
+
 size_t ring_copy(struct ring *ring, const struct ring_request *request)
 {
+	const struct chunk *first = find(ring, request, request->offset);
 	size_t done = 0, part;
 
+	/* The ring is no cache: a program that starts over gets new reads. */
+	if (first && first->copied >= first->size)
+		forget(ring, request);
 	while (done < request->size && (part = copy_part(ring, request, done)))
 		done += part;
-	for (struct chunk *chunk = ring->chunks; chunk < ring->chunks + SLOTS; chunk++)
-		if (!chunk->stamp)
-			chunk->file = NULL;
+	if (!request->stamp)
+		forget(ring, request);
 	return done;
 }

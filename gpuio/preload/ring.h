@@ -6,14 +6,14 @@
 #define GPUIO_PRELOAD_RING_H
 
 #include "gpuio/device/device.h"
-#include "gpuiofs.h"
+#include "gpuio/preload/source.h"
 
 struct ring;
 
 /* A copy from a file, and what may be read ahead of it. */
 struct ring_request {
-	struct gpuiofs_file *file;
-	uint64_t stamp; /* only what was read under the same one is used; with 0, nothing is */
+	struct source *source;
+	uint64_t stamp; /* its last known one, which the ring confirms; with 0 it keeps nothing */
 	char *dst;
 	uint64_t offset, size;
 	uint64_t window; /* read this far ahead, */
@@ -27,7 +27,7 @@ struct ring_request {
 int ring_create(struct device *device, struct gpuiofs_file *file, struct ring **out);
 void ring_destroy(struct ring *ring);
 
-/* Returns how many bytes at the start of the request are in place. The rest is the caller's. */
+/* Returns how many bytes at the start of the request are right. The caller must fill the rest. */
 size_t ring_copy(struct ring *ring, const struct ring_request *request);
 
 /* Whether the start of the request has been read, or is being read. */

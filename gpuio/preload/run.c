@@ -8,10 +8,10 @@
 
 #define MAX_RUNS   8
 #define MIN_COPIED (4 * MIB)
-#define MAX_WINDOW (320 * MIB)
+#define MAX_WINDOW (256 * MIB)
 /* How far from the run's end a copy may start, at least and at most. */
 #define MIN_REACH (256 * KIB)
-#define MAX_REACH (256 * MIB)
+#define MAX_REACH (512 * MIB)
 /* Older copies count for less, so that a run which turns sparse ends soon. */
 #define HISTORY GIB
 
@@ -30,7 +30,7 @@ static struct run runs[MAX_RUNS];
 /* Behind the end, only a copy that could fill a gap belongs to the run. */
 static bool continues(const struct run *run, const struct mapping *mapping, size_t size)
 {
-	uint64_t reach = MIN(MAX(run->copied / 2, MIN_REACH), MAX_REACH);
+	uint64_t reach = MIN(MAX(MAX(run->copied / 2, 2 * size), MIN_REACH), MAX_REACH);
 
 	if (run->dev != mapping->file.dev || run->ino != mapping->file.ino)
 		return false;
@@ -51,7 +51,7 @@ static void extend(struct run *run, uint64_t offset, size_t size, struct run_adv
 		run->copied /= 2;
 		run->skipped /= 2;
 	}
-	advice->in_run = run->copied >= MIN_COPIED && run->skipped <= run->copied / 2;
+	advice->in_run = run->copied >= MIN_COPIED && run->skipped < run->copied / 2;
 	if (late)
 		return;
 	advice->window = advice->in_run ? MIN(MAX(run->copied, 3 * size), MAX_WINDOW) : 0;

@@ -38,15 +38,17 @@ struct source {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct source *sources; /* the least recently used first */
 static _Atomic pid_t owner;    /* the process that opened them */
-static uint64_t started_at;    /* by the clock of files' times */
+static _Atomic bool leased;
+static uint64_t started_at; /* by the clock of files' times */
 
 /* The child has no locks yet, and no use of the GPU. */
 static void after_fork(void)
 {
-	struct source *source;
+	struct source *source = sources;
 
 	pthread_mutex_init(&lock, NULL);
-	DL_FOREACH(sources, source)
+	/* Another thread may have been changing the list. */
+	for (int i = 0; source && i < MAX_SOURCES; i++, source = source->next)
 		descriptor_close(&source->descriptor);
 	sources = NULL;
 }
@@ -124,6 +126,8 @@ static int add(const struct mapped_file *file, struct source **out)
 	struct source *source;
 	int err;
 
+	if (leased)
+		return -EWOULDBLOCK;
 	if (!make_room())
 		return -EMFILE;
 	source = calloc(1, sizeof(*source));
@@ -218,10 +222,17 @@ uint64_t source_stamp(struct source *source)
 	if (source->on_mount ? ioctl(fd, GPUIOFS_IOC_STAMP, &call)
 			     : stamp_update(fd, &call.stamp)) {
 		source->stamp_refused_at = now_ns();
-		return 0;
+		call.stamp = 0;
 	}
 	source->stamp = call.stamp;
 	return call.stamp;
+}
+
+uint64_t source_last_stamp(struct source *source)
+{
+	uint64_t stamp = source->stamp;
+
+	return stamp ?: source_stamp(source);
 }
 
 bool source_sweep(uint64_t before)
@@ -238,17 +249,25 @@ bool source_sweep(uint64_t before)
 	return left;
 }
 
-void source_before_exec(void)
+void source_inherit_locked(bool inherit)
 {
 	struct source *source;
 
 	/* A child of vfork() shares this memory, but has a table of its own, and no locks. */
 	if (owner != getpid() || in_hook)
 		return;
+	ENTER_HOOK();
 	pthread_mutex_lock(&lock);
-	DL_FOREACH(sources, source)
-		if (descriptor_is_ours(&source->descriptor) &&
-		    posix_lock_exists(source->descriptor.fd))
-			fcntl(source->descriptor.fd, F_SETFD, 0);
+	DL_FOREACH(sources, source) {
+		int fd = source->descriptor.fd;
+
+		if (descriptor_is_ours(&source->descriptor))
+			fcntl(fd, F_SETFD, inherit && posix_lock_exists(fd) ? 0 : FD_CLOEXEC);
+	}
 	pthread_mutex_unlock(&lock);
+}
+
+void source_note_write_lease(void)
+{
+	leased = true;
 }

@@ -20,10 +20,19 @@ bool source_on_mount(const struct source *source);
 /* A number that any later change to the file will alter, or 0 if there is no such guarantee. */
 uint64_t source_stamp(struct source *source);
 
+/* Its last result, which may be out of date; if that was 0, a new one. */
+uint64_t source_last_stamp(struct source *source);
+
 /* Closes those that were last used before the time @before. True if any are left. */
 bool source_sweep(uint64_t before);
 
-/* Lets a descriptor of a locked file survive exec(), since closing it would drop the lock. */
-void source_before_exec(void);
+/*
+ * Call with true before exec(), and with false if that fails. A descriptor of a locked file must
+ * survive it, since closing it would drop the lock.
+ */
+void source_inherit_locked(bool inherit);
+
+/* The program has taken a write lease. Opening that file would signal it, so none is opened. */
+void source_note_write_lease(void);
 
 #endif

@@ -24,7 +24,7 @@
 	X(WRITTEN, "written", "the program has written to its private mapping") \
 	X(NO_PROC, "no-proc", "/proc does not say what is mapped, or what was written") \
 	X(UNREACHABLE, "unreachable", "the mapped file cannot be opened by its name") \
-	X(DESCRIPTORS, "descriptors", "the program is short of descriptors") \
+	X(DESCRIPTORS, "descriptors", "the program is short of descriptors, or has closed 0, 1 or 2") \
 	X(STREAM, "stream", "the stream is being captured, is busy, or has failed") \
 	X(CONTEXT, "context", "the destination's primary context is not current, or was reset") \
 	X(ERROR_PENDING, "error-pending", "the thread has a HIP error that it has not read") \

@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -273,3 +274,11 @@ def test_looking_up_symbols_works_as_before(scratch):
     subprocess.run(["cc", "-xc", "-", "-o", scratch / "p"], input=source, text=True, check=True)
     subprocess.run([scratch / "p"], check=True)
     gpuiofs("run", scratch / "p")
+
+
+def test_a_library_that_defines_a_hooked_name_itself_keeps_it(scratch):
+    source = "int hipMalloc(void) { return 77; } int work(void) { return hipMalloc(); }"
+    cc = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", scratch / "stub.so"]
+    subprocess.run(cc, input=source, text=True, check=True)
+    script = f"import ctypes; print(ctypes.CDLL('{scratch}/stub.so').work())"
+    assert gpuiofs("run", sys.executable, "-c", script).stdout == "77\n"

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import resource
+import threading
 import time
 
 import pytest
@@ -48,23 +49,74 @@ def test_locks_are_kept(hooked_cuda, scratch, where, when):
     assert hooked_cuda.taken == 8 * 2 * MIB
 
 
-def test_a_lock_outlives_exec(hooked_cuda, scratch):
-    def program(runtime, path):
-        from preload._loader import MIB, Loader, map_file
+@pytest.mark.parametrize("call", ["execv", "execlp", "execle"])
+def test_a_lock_outlives_exec(hooked_cuda, scratch, call):
+    def program(runtime, path, call):
+        from preload._loader import MIB, Loader, libc, map_file
 
         src, fd = map_file(path), os.open(path, os.O_RDONLY)
         os.set_inheritable(fd, True)
         fcntl.lockf(fd, fcntl.LOCK_SH)
         Loader(runtime).check(src, 2 * MIB)
-        os.execv("/bin/sh", ["sh", "-c", "printf 'N.'; read -r line; printf 'N.'"])
+        argv = [b"sh", b"-c", b"printf 'N.'; read -r line; printf 'N.'"]
+        if call == "execv":
+            os.execv("/bin/sh", argv)
+        getattr(libc, call)(b"/bin/sh", *argv, None, bytes(8))  # an empty environment
 
     path = hooked_cuda.file(size=2 * MIB, directory=scratch)
-    child = hooked_cuda.start(program, path)
+    child = hooked_cuda.start(program, path, call)
     assert child.next() is None  # which is what "N." is to pickle
     assert is_locked(path)
     child.resume()
     hooked_cuda.finish(child)
     assert hooked_cuda.taken == 2 * MIB
+
+
+def test_waiting_for_one_lock_keeps_no_other_file_open(hooked_cuda, scratch):
+    def program(runtime, path, locked):
+        from pathlib import Path
+
+        from preload import _loader as do
+
+        fd = os.open(locked, os.O_RDWR)
+        waiter = threading.Thread(target=fcntl.lockf, args=(fd, fcntl.LOCK_EX))
+        waiter.start()
+        waiting = f"-> POSIX  ADVISORY  WRITE {os.getpid()} "
+        do.wait_for(lambda: waiting in Path("/proc/locks").read_text())
+        do.Loader(runtime).check(do.map_file(path), 2 * do.MIB)
+        do.wait_for(lambda: path not in do.descriptors().values())
+        say("closed")
+        waiter.join()
+
+    files = [hooked_cuda.file(str(i), 2 * MIB, scratch) for i in range(4)]
+    # Files whose numbers are congruent share a gate.
+    locked = files.pop()
+    path = next(file for file in files if (file.stat().st_ino - locked.stat().st_ino) % 61)
+    with open(locked, "r+b") as holder:
+        fcntl.lockf(holder, fcntl.LOCK_EX)
+        child = hooked_cuda.start(program, path, locked)
+        child.next()
+    hooked_cuda.finish(child)
+    assert hooked_cuda.taken == 2 * MIB
+
+
+@pytest.mark.parametrize("what", ["descriptors", "unreachable"])
+def test_a_closed_stdin_and_a_write_lease_are_left_alone(hooked_cuda, scratch, what):
+    def program(runtime, path, what):
+        from preload._loader import MIB, Loader, map_descriptor
+
+        loader, fd = Loader(runtime), os.open(path, os.O_RDWR)
+        src = map_descriptor(fd, 2 * MIB)
+        if what == "unreachable":
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        else:
+            os.close(0)
+        loader.check(src, 2 * MIB)
+        return os.open(os.devnull, os.O_RDONLY) == 0
+
+    path = hooked_cuda.file(size=2 * MIB, directory=scratch)
+    assert hooked_cuda.run(program, path, what) == (what == "descriptors")
+    assert hooked_cuda.outcomes == {what: 2 * MIB}
 
 
 def test_the_program_may_close_ours_and_reuse_the_numbers(hooked_cuda, scratch):

@@ -38,6 +38,12 @@ def test_signals_reach_the_program(number):
         os.close(program)
 
 
+def test_a_pipe_ends_when_the_program_closes_it():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "sh", "-c", "echo out; exec >&-; read -r line"], **pipes) as p:
+        assert p.stdout.read() == b"out\n" and p.poll() is None
+
+
 def test_no_hooks_gives_only_the_drop_ins():
     script = 'echo "$LD_PRELOAD $PYTHONPATH"'
     hooks, none = (

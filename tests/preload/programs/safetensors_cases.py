@@ -1,9 +1,11 @@
 """Calls of the safetensors library, for transcript.py."""
 
+import fcntl
 import inspect
 import itertools
 import os
 import resource
+import struct
 from pathlib import Path
 from unittest import mock
 
@@ -31,6 +33,16 @@ def each_tensor(file):
 def twice(file):
     """With a mapping on the CPU, the second would show the change."""
     return file.get_tensor("uint8").zero_(), file.get_tensor("uint8")
+
+
+def under_a_lock(path):
+    with open(path, "rb") as own, safe_open(path, "pt", DEVICE, backend="pread") as file:
+        fcntl.lockf(own, fcntl.LOCK_SH)
+        tensors = file.get_tensors()
+        # To this query, the process's own lock is someone else's.
+        query = fcntl.fcntl(own, fcntl.F_OFD_GETLK, struct.pack("h30x", fcntl.F_WRLCK))
+        assert struct.unpack("h30x", query) == (fcntl.F_RDLCK,)
+        return tensors
 
 
 def listing(file):
@@ -141,6 +153,7 @@ with recording():
     case("NumPy", OURS, safetensors.numpy.load_file, "plain", backend="pread")
     case("NumPy's tensors", OURS, opened, each_tensor, "plain", "np", "cpu")
     case("fails: F8", "python-argument", safetensors.numpy.load_file, "model", backend="pread")
+    case("a lock", "python-failed", under_a_lock, "plain")
     case(
         "the class", None, lambda: (safe_open.__doc__, inspect.signature(safe_open), dir(safe_open))
     )

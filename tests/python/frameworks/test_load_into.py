@@ -29,6 +29,8 @@ def facts(module):
                 values = None if value.is_meta else repr(value.to_dense().tolist())
                 kind = isinstance(value, nn.Parameter), value.requires_grad
                 found[prefix, name] = kind, value.dtype, value.device, value.shape, values
+            elif name == "_torchdynamo_wrapper_id":  # an address
+                continue
             elif isinstance(value, int | float) or name == "log":
                 found[prefix, name] = copy.copy(value)
     return found

@@ -24,6 +24,14 @@ def count(outcome: str, size: int = 0) -> None:
         counter(outcome.encode(), ctypes.c_uint64(size))
 
 
+def may_hold_lock(inode: int) -> bool:
+    """Closing a descriptor of ours would drop the program's POSIX locks on the file."""
+    ask = getattr(ctypes.CDLL(None), "gpuiofs_preload_may_hold_lock", None)
+    if ask:
+        ask.restype = ctypes.c_bool
+    return bool(ask and ask(ctypes.c_uint64(inode)))
+
+
 @functools.cache
 def _load_library() -> None:
     """The package then finds this installation's library by its soname."""

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .outcome import attempt, count
+from .outcome import attempt, count, may_hold_lock
 
 _KNOWN_VERSION = r"0\.8\.\d+"
 _TORCH, _NUMPY = ("pt", "torch", "pytorch"), ("np", "numpy")
@@ -66,7 +66,7 @@ class _Source:
         return status.st_size, status.st_dev, status.st_ino, status.st_ctime_ns
 
     def _reopen(self, opener: Callable[..., Any], device: str) -> Any:
-        if not self._lost:
+        if not self._lost and not may_hold_lock(self._version[2]):
             with contextlib.suppress(Exception):
                 handle = opener(self._path, self.arguments.framework, device)
                 if self._current_version() == self._version:
