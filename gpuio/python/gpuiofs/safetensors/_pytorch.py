@@ -80,10 +80,12 @@ def _unpack(pack: Pack, items: Any, dtype: Any) -> Iterator[tuple[str, Any]]:
     for each in pack.members:
         views.append(items.as_strided(each.shape, _strides(each.shape), start))
         start += each.size // each.item_size
+    kinds = {each.type_name: each for each in pack.members}
+    types = {name: (_dtype(each), _converts(each, dtype)) for name, each in kinds.items()}
     # Adding 0 allocates and fills all the copies in a few kernels, and integers keep every bit.
     for each, copy in zip(pack.members, torch._foreach_add(views, 0), strict=True):
-        tensor = copy.view(_dtype(each))
-        yield each.name, tensor.to(dtype) if _converts(each, dtype) else tensor
+        own, converts = types[each.type_name]
+        yield each.name, copy.view(own).to(dtype) if converts else copy.view(own)
 
 
 def load(selections: list[Selection], device: Any, dtype: Any = None) -> dict[str, Any]:
