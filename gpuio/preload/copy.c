@@ -33,7 +33,7 @@ struct job {
 	struct mapping mapping;
 	struct device *device;
 	struct run_advice advice;
-	size_t read_ahead; /* out: so many of the bytes were */
+	size_t read_ahead; /* out: how many of the bytes had been read ahead */
 };
 
 static atomic_bool gpu_used, gpu_reset;
@@ -148,9 +148,8 @@ static enum outcome copy_mapped(struct job *job)
 	job->advice = run_extend(&job->mapping, upload->size);
 	if (!job->advice.in_run && upload->size < MIN_READ)
 		return OUTCOME_SMALL;
-	/* The default streams are the current context's, and libgpuiofs works in the primary one.
-	 */
 	gpu_used = true;
+	/* libgpuiofs works in the primary context, and a default stream is the current one's. */
 	if (gpu_reset || job->device->ops->kind != upload->kind ||
 	    !job->device->ops->is_current(job->device) ||
 	    job->device->ops->enter(job->device, &scope))

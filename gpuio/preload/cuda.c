@@ -68,14 +68,7 @@ CUresult cuMemcpyHtoDAsync_v2_ptsz(CUdeviceptr dst, const void *src, size_t size
 	return CALL_ORIGINAL(cuMemcpyHtoDAsync_v2_ptsz, dst, src, size, stream);
 }
 
-#define ALLOCATE(name, ...)                                                  \
-	({                                                                   \
-		unsigned epoch_ = readahead_epoch();                         \
-		CUresult result_ = CALL_ORIGINAL(name, __VA_ARGS__);         \
-		if (result_ == GPU_OUT_OF_MEMORY && readahead_yield(epoch_)) \
-			result_ = CALL_ORIGINAL(name, __VA_ARGS__);          \
-		result_;                                                     \
-	})
+#define ALLOCATE(...) ALLOCATE_OR_YIELD((void)0, __VA_ARGS__)
 
 CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t size)
 {

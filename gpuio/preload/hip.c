@@ -80,16 +80,7 @@ hipError_t hipMemcpyHtoDAsync(void *dst, const void *src, size_t size, hipStream
 }
 
 /* The first failure must not stay behind as the thread's last error. */
-#define ALLOCATE(name, ...)                                                    \
-	({                                                                     \
-		unsigned epoch_ = readahead_epoch();                           \
-		hipError_t result_ = CALL_ORIGINAL(name, __VA_ARGS__);         \
-		if (result_ == GPU_OUT_OF_MEMORY && readahead_yield(epoch_)) { \
-			CALL_ORIGINAL(hipGetLastError, );                      \
-			result_ = CALL_ORIGINAL(name, __VA_ARGS__);            \
-		}                                                              \
-		result_;                                                       \
-	})
+#define ALLOCATE(...) ALLOCATE_OR_YIELD(CALL_ORIGINAL(hipGetLastError, ), __VA_ARGS__)
 
 hipError_t hipMalloc(void **out, size_t size)
 {

@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "gpuio/preload/hook.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
 

@@ -2,6 +2,7 @@
 #ifndef GPUIO_PRELOAD_READAHEAD_H
 #define GPUIO_PRELOAD_READAHEAD_H
 
+#include "gpuio/preload/hook.h"
 #include "gpuio/preload/ring.h"
 #include "gpuio/preload/run.h"
 
@@ -21,6 +22,18 @@ bool readahead_sweep(uint64_t before);
  */
 unsigned readahead_epoch(void);
 bool readahead_yield(unsigned epoch);
+
+/* A hook's call of an allocation function. @forgive runs before a second attempt. */
+#define ALLOCATE_OR_YIELD(forgive, name, ...)                                  \
+	({                                                                     \
+		unsigned epoch_ = readahead_epoch();                           \
+		unsigned result_ = CALL_ORIGINAL(name, __VA_ARGS__);           \
+		if (result_ == GPU_OUT_OF_MEMORY && readahead_yield(epoch_)) { \
+			forgive;                                               \
+			result_ = CALL_ORIGINAL(name, __VA_ARGS__);            \
+		}                                                              \
+		result_;                                                       \
+	})
 
 /* What the ring has of the current device's memory. The program can have it, so it is free. */
 size_t readahead_memory(enum device_kind kind);

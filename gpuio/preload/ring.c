@@ -1,8 +1,8 @@
 #include "gpuio/preload/ring.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "gpuio/preload/ring_memory.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
 
@@ -32,7 +32,7 @@ struct ring {
 	struct device *device;
 	struct device_stream *stream;
 	struct gpuiofs_queue *queue;
-	struct import memory; /* mapped is 0 if it is a plain allocation */
+	struct import memory;
 	size_t slot_size;
 	uint64_t reads;
 	struct chunk chunks[SLOTS];
@@ -55,59 +55,6 @@ static int choose_size(struct ring *ring)
 	return ring->slot_size < MIN_SLOT_SIZE ? -ENOMEM : 0;
 }
 
-static void free_memory(struct ring *ring)
-{
-	gpuiofs_buffer_unregister(ring->memory.base);
-	if (ring->memory.mapped)
-		ring->device->ops->release(&ring->memory);
-	else
-		ring->device->ops->free(ring->memory.base);
-}
-
-static int allocate(struct ring *ring, bool piece)
-{
-	const struct device_ops *ops = ring->device->ops;
-	int err, fd;
-
-	ring->memory = (struct import){ 0 };
-	if (!piece)
-		err = ops->alloc(ring_size(ring), (void **)&ring->memory.base);
-	else if (!(err = ops->create_piece(ring->device, ring_size(ring), &ring->memory, &fd)))
-		close(fd);
-	if (!err && (err = gpuiofs_buffer_register(ring->memory.base, ring_size(ring), 0)))
-		free_memory(ring);
-	return err;
-}
-
-static bool daemon_refuses(const struct ring *ring, struct gpuiofs_file *file)
-{
-	struct gpuiofs_range none = { .ptr = ring->memory.base,
-				      .size = 1,
-				      .offset = INT64_MAX - 1 };
-	struct gpuiofs_report report;
-
-	return gpuiofs_readv(file, &none, 1, GPUIOFS_REQUIRE_DAEMON) < 0 &&
-	       !gpuiofs_last_report(&report) && report.reasons >> GPUIOFS_REASON_REFUSED & 1;
-}
-
-/*
- * Freeing a plain CUDA allocation waits for the program's kernels, and holds up its calls of the
- * driver meanwhile. A piece of virtual memory does neither, but not every daemon may import it.
- */
-static int get_memory(struct ring *ring, struct gpuiofs_file *file)
-{
-	int err = choose_size(ring);
-
-	if (err)
-		return err;
-	if (ring->device->ops->create_piece && !allocate(ring, true)) {
-		if (!daemon_refuses(ring, file))
-			return 0;
-		free_memory(ring);
-	}
-	return allocate(ring, false);
-}
-
 int ring_create(struct device *device, struct gpuiofs_file *file, struct ring **out)
 {
 	struct ring *ring = calloc(1, sizeof(*ring));
@@ -116,7 +63,7 @@ int ring_create(struct device *device, struct gpuiofs_file *file, struct ring **
 	if (!ring)
 		return -ENOMEM;
 	ring->device = device;
-	err = get_memory(ring, file);
+	err = choose_size(ring) ?: ring_memory_alloc(device, ring_size(ring), file, &ring->memory);
 	if (err)
 		goto free_ring;
 	err = gpuiofs_queue_create(0, &ring->queue);
@@ -131,7 +78,7 @@ int ring_create(struct device *device, struct gpuiofs_file *file, struct ring **
 destroy_queue:
 	gpuiofs_queue_destroy(ring->queue);
 free_memory:
-	free_memory(ring);
+	ring_memory_free(device, &ring->memory);
 free_ring:
 	free(ring);
 	return err;
@@ -141,7 +88,7 @@ void ring_destroy(struct ring *ring)
 {
 	ring->device->ops->stream_destroy(ring->stream);
 	gpuiofs_queue_destroy(ring->queue);
-	free_memory(ring);
+	ring_memory_free(ring->device, &ring->memory);
 	free(ring);
 }
 
@@ -254,8 +201,14 @@ static struct chunk *start_read(struct ring *ring, struct chunk *chunk,
 	wait_for(ring, chunk);
 	if (gpuiofs_queue_submit(ring->queue, &read, 1))
 		return NULL;
-	*chunk = (struct chunk){ read.file, request->stamp,	     offset,
-				 read.size, .number = ++ring->reads, .reading = true };
+	*chunk = (struct chunk){
+		.file = read.file,
+		.stamp = request->stamp,
+		.offset = offset,
+		.size = read.size,
+		.number = ++ring->reads,
+		.reading = true,
+	};
 	return chunk;
 }
 
