@@ -209,6 +209,27 @@ def test_the_program_can_have_all_of_the_gpu_during_a_run(hooked, scratch, kind)
     assert hooked.outcomes["read-ahead"] > 512 * KIB
 
 
+def test_giving_back_disturbs_neither_a_capture_nor_a_held_stream(hooked_cuda):
+    def program(runtime, path):
+        from preload._loader import MIB, Loader, ctypes, map_file
+
+        loader, src, other = Loader(runtime), map_file(path), runtime.create_stream()
+        loader.check_run(src, 12 * MIB, MIB)
+        runtime.call("cuStreamBeginCapture_v2", other, 0)
+        runtime.call("cuMemsetD8Async", loader.dst, 0, 1, other)
+        time.sleep(0.6)
+        runtime.call("cuStreamEndCapture", other, ctypes.byref(ctypes.c_void_p()))
+
+        loader.check_run(src + 12 * MIB, 12 * MIB, MIB)
+        with runtime.gate(other):
+            time.sleep(0.6)
+            loader.check(src, 4096)
+            assert not runtime.is_idle(other), "the copy has waited for the gate's watchdog"
+
+    hooked_cuda.run(program, hooked_cuda.file())
+    assert hooked_cuda.outcomes["read-ahead"]
+
+
 @needs_double
 def test_two_gpus_take_turns(hooked):
     def program(runtime, path):
