@@ -18,10 +18,10 @@
 #define MIN_IMPORTED (16 * MIB)
 /*
  * A runtime may stage a short copy and return without waiting for the stream, and a program may
- * count on that. So for such a copy the stream has only this long.
+ * count on that. So for such a copy the stream has only this long: a few turns on a shared GPU.
  */
 #define MAX_STAGED     (8 * MIB)
-#define STAGED_WAIT_NS (2 * NS_PER_MS)
+#define STAGED_WAIT_NS (10 * NS_PER_MS)
 #define SPIN_NS	       (100 * NS_PER_US)
 
 /* Not a copy to a GPU at all. */

@@ -126,16 +126,17 @@ static int exec_list(__typeof__(execve) *exec, bool has_envp, const char *file, 
 	return exec(file, argv, has_envp ? va_arg(arguments, char **) : environ);
 }
 
-#define DEFINE_EXECL(name, exec, has_envp)                                \
-	int name(const char *file, const char *arg, ...)                  \
-	{                                                                 \
-		va_list arguments;                                        \
-		int result;                                               \
-                                                                          \
-		va_start(arguments, arg);                                 \
-		result = exec_list(exec, has_envp, file, arg, arguments); \
-		va_end(arguments);                                        \
-		return result;                                            \
+#define DEFINE_EXECL(name, exec, has_envp)                                        \
+	int hooked_##name(const char *file, const char *arg, ...) __asm__(#name); \
+	int hooked_##name(const char *file, const char *arg, ...)                 \
+	{                                                                         \
+		va_list arguments;                                                \
+		int result;                                                       \
+                                                                                  \
+		va_start(arguments, arg);                                         \
+		result = exec_list(exec, has_envp, file, arg, arguments);         \
+		va_end(arguments);                                                \
+		return result;                                                    \
 	}
 
 DEFINE_EXECL(execl, hooked_execve, false)

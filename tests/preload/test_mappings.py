@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import subprocess
+import time
 
 import pytest
 from harness._child import pause, say
@@ -104,6 +105,7 @@ def test_a_mapping_of_a_file_that_overlayfs_has_copied_up(hooked_cuda, scratch):
         hooked_cuda.file(name, 2 * MIB, scratch / "lower")
     options = ",".join(f"{name}dir={scratch / name}" for name in ("lower", "upper", "work"))
     subprocess.run(["mount", "-t", "overlay", "-o", options, "-", scratch / "merged"], check=True)
+    time.sleep(0.05)  # the files must be older than the process by a tick of the clock
     hooked_cuda.run(program, scratch / "merged")
     assert hooked_cuda.outcomes == {"read": 2 * MIB, "unreachable": 2 * MIB}
 
