@@ -79,6 +79,27 @@ def test_files_that_are_renamed_replaced_or_deleted(hooked_cuda, options, side):
     assert hooked_cuda.taken >= (4 if side == "mount" else 2) * MIB
 
 
+def test_a_name_that_has_been_mounted_over(hooked_cuda, scratch, kernel):
+    def program(runtime, path):
+        from preload._loader import MIB, Loader, map_file
+
+        src = map_file(path)
+        say("mapped")
+        pause()
+        Loader(runtime).check(src, 2 * MIB)
+
+    directories = [scratch / "under", scratch / "over"]
+    for directory in directories:
+        directory.mkdir()
+        hooked_cuda.file("file", 2 * MIB, directory)
+    child = hooked_cuda.start(program, scratch / "under/file", wrapper=kernel)
+    child.next()
+    subprocess.run(["mount", "--bind", *reversed(directories)], check=True)
+    child.resume()
+    hooked_cuda.finish(child)
+    assert hooked_cuda.outcomes == {"unreachable": 2 * MIB}
+
+
 def test_the_last_page_ends_in_zeros(hooked):
     def program(runtime, path):
         from preload._loader import MIB, Loader, map_file

@@ -69,7 +69,7 @@ def test_a_change_during_a_run_is_seen(hooked_cuda, scratch, where, change):
     def program(runtime, path, target, change):
         from preload import _loader as do
 
-        loader, src, at = do.Loader(runtime), do.map_file(path), 10 * do.MIB
+        loader, src, at = do.Loader(runtime), do.map_file(path), 8 * do.MIB
         if change == "old mapping":
             # The page is dirty from here on, so that another store leaves no trace.
             old = do.map_file(target, shared=True)
