@@ -11,7 +11,7 @@ from harness._child import pause, say
 from harness.commands import KIB, MIB
 from harness.gpu import needs_double
 from harness.library import fails
-from harness.mount import wait_until
+from harness.mount import BUILD, wait_until
 
 
 @pytest.mark.parametrize("where", ["mount", "elsewhere"])
@@ -26,6 +26,26 @@ def test_a_run_of_small_copies_takes_few_reads(hooked, scratch, kernel, where):
     assert hooked.outcomes["read-ahead"] > 20 * MIB
     if where == "mount":
         assert 0 < hooked.bench.stats.reads < 50
+
+
+def test_a_daemon_that_may_not_take_descriptors_still_fills_the_ring(hooked_cuda):
+    def program(runtime, path, mountpoint):
+        from preload._loader import MIB, Loader, map_file
+
+        # Only now, since that user may be unable to reach the checkout.
+        os.setgroups([])
+        os.setresgid(65534, 65534, 65534)
+        os.setresuid(65534, 65534, 65534)
+        lib.libc.prctl(4, 1, 0, 0, 0)  # dumpable, like a program that the user started
+        Loader(runtime).check_run(map_file(path), 40 * MIB)
+        return lib.stats(mountpoint).bytes_read
+
+    denied = [BUILD / "tests/deny-syscall", "pidfd_getfd"]
+    mount = hooked_cuda.bench.remount(wrapper=denied, user=65534)
+    path = hooked_cuda.file()
+    os.chown(mount.backing / path.name, 65534, 65534)
+    moved = hooked_cuda.run(program, path, mount.path, wrapper=mount.namespace.prefix)
+    assert moved >= hooked_cuda.outcomes["read-ahead"] > 20 * MIB
 
 
 @pytest.mark.parametrize("pattern", ["backwards", "every other", "the same", "at random"])
