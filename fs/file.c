@@ -142,7 +142,7 @@ static int open_backing(fuse_req_t req, struct file *file)
 /* Whether the content that the kernel has cached is that of @stat. From now on it will be. */
 static bool revalidate(struct node *node, const struct backing_stat *stat)
 {
-	uint64_t changed = stat->st.st_ctim.tv_sec * NS_PER_S + stat->st.st_ctim.tv_nsec;
+	uint64_t changed = ns_of(stat->st.st_ctim);
 	bool settled =
 		clock_ns(CLOCK_REALTIME) > changed + (node->remote ? REMOTE_SETTLE_NS : SETTLE_NS);
 

@@ -106,7 +106,7 @@ static bool note_newest_daemon(pid_t process, const struct mountpoint *mount, vo
 	if (!strcmp(name, "gpuiofsd") && !stat(PROC_PATH(process, ""), &st) &&
 	    st.st_uid == mount->owner && find_descriptor(process, is_label, mount, &link) &&
 	    !stat(link.text, &st)) {
-		uint64_t labelled_ns = st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec;
+		uint64_t labelled_ns = ns_of(st.st_ctim);
 
 		if (labelled_ns >= newest->labelled_ns)
 			*newest = (struct candidate){ process, labelled_ns };

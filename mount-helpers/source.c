@@ -42,8 +42,7 @@ void source_await_quiet(const struct source *source)
 
 	if (fstat(source->fd, &status))
 		return;
-	age = clock_ns(CLOCK_REALTIME) -
-	      (status.st_ctim.tv_sec * NS_PER_S + status.st_ctim.tv_nsec);
+	age = clock_ns(CLOCK_REALTIME) - ns_of(status.st_ctim);
 	if (age < QUIET_NS)
 		usleep((QUIET_NS - age) / NS_PER_US);
 }

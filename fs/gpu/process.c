@@ -139,5 +139,5 @@ uint64_t process_cpu_ns(pid_t pid)
 
 	if (clock_getcpuclockid(pid, &clock) || clock_gettime(clock, &time))
 		return 0;
-	return time.tv_sec * NS_PER_S + time.tv_nsec;
+	return ns_of(time);
 }

@@ -7,6 +7,7 @@
 #include "gpuio/compat/parameters.h"
 #include "gpuio/compat/registry.h"
 #include "gpuio/compat/stream.h"
+#include "gpuio/util/thread.h"
 
 /* By this the p2p route tells us from the vendor's library. */
 const char gpuiofs_compat_marker[] = GPUIOFS_VERSION;
@@ -29,11 +30,9 @@ void driver_unlock(void)
 /* A thread that was cancelled here would keep the lock. */
 void driver_wait(void)
 {
-	int state;
+	DEFER_CANCELLATION();
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	pthread_cond_wait(&changed, &lock);
-	pthread_setcancelstate(state, NULL);
 }
 
 void driver_wake(void)

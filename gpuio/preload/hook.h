@@ -22,7 +22,6 @@ bool same_library(const void *a, const void *b);
 
 /* Both vendors number their errors alike. */
 enum {
-	GPU_SUCCESS = 0,
 	GPU_OUT_OF_MEMORY = 2,
 	GPU_NOT_FOUND = 500,
 };

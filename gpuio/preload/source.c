@@ -170,8 +170,7 @@ static bool may_be_copied_up(const struct source *source)
 	struct stat st;
 
 	return source->on_overlay &&
-	       (fstat(source->descriptor.fd, &st) ||
-		st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec >= started_at);
+	       (fstat(source->descriptor.fd, &st) || ns_of(st.st_ctim) >= started_at);
 }
 
 int source_get(const struct mapped_file *file, struct source **out)

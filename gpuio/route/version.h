@@ -19,7 +19,7 @@ static inline bool same_version(const struct stat *then, const struct stat *now)
 /* How long until any further change is sure to show. Keep nothing of the file before that. */
 static inline uint64_t version_unsettled_ns(const struct stat *st)
 {
-	uint64_t settles = st->st_ctim.tv_sec * NS_PER_S + st->st_ctim.tv_nsec + VERSION_SETTLES_NS;
+	uint64_t settles = ns_of(st->st_ctim) + VERSION_SETTLES_NS;
 	uint64_t now = clock_ns(CLOCK_REALTIME);
 
 	return settles - MIN(settles, now);

@@ -46,12 +46,17 @@ static inline bool all_zero(const void *data, size_t size)
 	return true;
 }
 
+static inline uint64_t ns_of(struct timespec time)
+{
+	return time.tv_sec * NS_PER_S + time.tv_nsec;
+}
+
 static inline uint64_t clock_ns(clockid_t clock)
 {
 	struct timespec now;
 
 	clock_gettime(clock, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
+	return ns_of(now);
 }
 
 static inline uint64_t now_ns(void)

@@ -70,7 +70,7 @@ int stamp_update(int fd, uint64_t *stamp)
 
 	if (fstat(fd, &st))
 		return negative_errno();
-	changed = st.st_ctim.tv_sec * NS_PER_S + st.st_ctim.tv_nsec;
+	changed = ns_of(st.st_ctim);
 	if (changed && changed == *stamp)
 		return 0;
 	if (!changed || !S_ISREG(st.st_mode) || !stamps_every_change(fd))

@@ -16,8 +16,8 @@ int thread_run(void *(*run)(void *), void *arg);
 bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline);
 
 /*
- * Begins every public function that may block. A thread that was cancelled inside would keep a lock
- * or a count for ever, or leave other threads working on its stack.
+ * Begins every function that may block on a caller's thread. A thread that was cancelled inside
+ * would keep a lock or a count for ever, or leave other threads working on its stack.
  */
 #define DEFER_CANCELLATION()                                                       \
 	__attribute__((unused, cleanup(restore_cancellation))) int cancellation_ = \
