@@ -19,6 +19,8 @@ enum gpuiofs_route {
 	GPUIOFS_ROUTE_PAGECACHE, /* the GPU copies straight out of the pinned page cache */
 	GPUIOFS_ROUTE_P2P,	 /* storage and GPU exchange the bytes directly */
 	GPUIOFS_ROUTE_BOUNCE,	 /* read or written by the CPU; staged if the buffer is a GPU's */
+	GPUIOFS_ROUTE_MEMORY,	 /* the GPU copies out of the engine's pinned copy of the file */
+	GPUIOFS_ROUTE_RESIDENT,	 /* a copy within the GPU, out of the file's resident copy */
 };
 
 /* Why bytes were moved locally, or by a slower route than the best. */
@@ -290,6 +292,22 @@ struct gpuiofs_ioc_stamp {
 #define GPUIOFS_IOC_MAX_ENGINES	    128
 #define GPUIOFS_IOC_LATENCY_BUCKETS 40
 
+/* What pin_budget holds: the values of the mount option pin. */
+enum gpuiofs_pin {
+	GPUIOFS_PIN_AUTO,   /* pages where the driver pins them, and otherwise copies */
+	GPUIOFS_PIN_PAGES,  /* the page cache itself, for GPUIOFS_ROUTE_PAGECACHE */
+	GPUIOFS_PIN_COPIES, /* the engine's own memory, for GPUIOFS_ROUTE_MEMORY */
+	GPUIOFS_PIN_NONE,
+};
+
+/* Why an engine pins what it does. */
+enum gpuiofs_pin_cause {
+	GPUIOFS_PIN_CAUSE_UNDECIDED, /* pin=auto, and it has read nothing into a GPU yet */
+	GPUIOFS_PIN_CAUSE_OPTION,    /* the mount's options say so */
+	GPUIOFS_PIN_CAUSE_DRIVER,    /* the GPU's driver pins read-only mappings, or does not */
+	GPUIOFS_PIN_CAUSE_BACKING,   /* a backing file could not be mapped, or its pages pinned */
+};
+
 struct gpuiofs_ioc_engine {
 	uint32_t pid;
 	uint32_t uid;
@@ -299,8 +317,10 @@ struct gpuiofs_ioc_engine {
 	uint64_t resident_bytes;
 	uint64_t staging_bytes; /* the bounce pool */
 	uint64_t cpu_ns;
-	uint32_t clients; /* open files that hold registrations */
-	uint32_t reserved[3];
+	uint32_t clients;   /* open files that hold registrations */
+	uint32_t pin;	    /* enum gpuiofs_pin: its latest choice; AUTO before the first */
+	uint32_t pin_cause; /* enum gpuiofs_pin_cause */
+	uint32_t reserved[1];
 };
 
 /* Output only. Counts what engines did since the mount began; local transfers are not in it. */
@@ -322,7 +342,11 @@ struct gpuiofs_ioc_stats {
 	uint64_t latency[GPUIOFS_IOC_LATENCY_BUCKETS]; /* [i]: transfers of 2^i to 2^(i+1) ns */
 	uint64_t latency_sum_ns;
 	uint32_t engine_count;
-	uint32_t reserved[37];
+	uint32_t pin;		   /* enum gpuiofs_pin: the mount option */
+	uint64_t copy_bytes;	   /* the part of the engines' pinned_bytes that is copies */
+	uint64_t view_bytes;	   /* GPU memory of evicted resident files that views still hold */
+	uint64_t resident_idle_ms; /* the mount option; 0: never */
+	uint32_t reserved[30];
 	struct gpuiofs_ioc_engine engines[GPUIOFS_IOC_MAX_ENGINES];
 };
 

@@ -10,7 +10,7 @@ static void configured(struct call *call)
 
 	gpu_lock();
 	engine->configuring = false;
-	engine->pin_granted = call->order.configure.pin_budget;
+	engine->pin_granted = call->request.configure.pin_budget;
 	budget_share_out();
 	gpu_unlock();
 	call_finish(call);
@@ -23,10 +23,10 @@ static void configure(struct engine *engine, uint64_t pin_budget)
 	if (!call)
 		return;
 	call->owner = engine;
-	call->order.type = ORDER_CONFIGURE;
-	call->order.configure.pin_budget = pin_budget;
-	call->order.configure.resident_budget = gpu.options.resident_budget;
-	call->order.configure.deadline_ms = gpu.options.engine_deadline_ms;
+	call->request.type = REQUEST_CONFIGURE;
+	call->request.configure.pin_budget = pin_budget;
+	call->request.configure.resident_budget = gpu.options.resident_budget;
+	call->request.configure.deadline_ms = gpu.options.engine_deadline_ms;
 	engine->pin_granted = MAX(engine->pin_granted, pin_budget);
 	engine->configured = engine->configuring = true;
 	engine_submit(engine, call);

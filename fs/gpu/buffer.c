@@ -41,7 +41,7 @@ static void close_and_finish(struct call *call)
 
 static void imported(struct call *call)
 {
-	const struct order_import *import = &call->order.import;
+	const struct request_import *import = &call->request.import;
 	struct buffer *buffer;
 
 	gpu_lock();
@@ -62,7 +62,7 @@ static void imported(struct call *call)
 static int take_descriptors(struct call *call)
 {
 	const struct gpuiofs_ioc_register *in = &call->argument.reg;
-	uint32_t count = in->piece_count + call->order.import.has_fence;
+	uint32_t count = in->piece_count + call->request.import.has_fence;
 	int err = call_reserve_fds(call, count);
 
 	if (err)
@@ -111,14 +111,14 @@ static int submit_new(struct call *call, struct identity *identity)
 	};
 	HASH_ADD(hh, engine->buffers, id, sizeof(buffer->id), buffer);
 	DL_APPEND(buffer->file->buffers, buffer);
-	call->order.import.id = id;
+	call->request.import.id = id;
 	engine_submit(engine, call);
 	return 0;
 }
 
 static int submit_more_pieces(struct call *call)
 {
-	struct buffer *buffer = buffer_find(call->order.import.id, call->caller.uid);
+	struct buffer *buffer = buffer_find(call->request.import.id, call->caller.uid);
 	int err = buffer ? engine_admit(buffer->engine) : -ENOENT;
 
 	if (!err)
@@ -130,7 +130,7 @@ static void register_chore(struct call *call)
 {
 	struct identity identity = { 0 };
 	int err = caller_identify(&call->caller, &identity) ?: take_descriptors(call);
-	bool more = call->order.import.adds_pieces;
+	bool more = call->request.import.adds_pieces;
 
 	if (!err) {
 		call->answered = imported;
@@ -166,8 +166,8 @@ static void release(struct buffer *buffer, struct call *call)
 {
 	if (call) {
 		call->answered = released;
-		call->order.type = ORDER_RELEASE;
-		call->order.release_id = buffer->id;
+		call->request.type = REQUEST_RELEASE;
+		call->request.release_id = buffer->id;
 		engine_submit(buffer->engine, call);
 	}
 	buffer_drop(buffer);
@@ -179,7 +179,7 @@ void buffer_unregister(struct call *call)
 	bool found;
 
 	gpu_lock();
-	buffer = buffer_find(call->order.release_id, call->caller.uid);
+	buffer = buffer_find(call->request.release_id, call->caller.uid);
 	found = buffer;
 	if (found)
 		release(buffer, call);

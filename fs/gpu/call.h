@@ -1,4 +1,4 @@
-/* An ioctl in progress, or an order of the daemon's own. */
+/* An ioctl in progress, or a request of the daemon's own. */
 #ifndef FS_GPU_CALL_H
 #define FS_GPU_CALL_H
 
@@ -6,7 +6,7 @@
 
 #include "fs/gpu/decode.h"
 #include "fs/gpu/state.h"
-#include "gpuio/engine/message.h"
+#include "gpuio/protocol/message.h"
 #include "gpuio/util/packet.h"
 
 struct call {
@@ -19,10 +19,10 @@ struct call {
 	unsigned reserved_fds; /* see call_reserve_fds() */
 
 	/* The outcome, for call_finish(). Any user of it may fill it in. */
-	struct notice result;
+	struct reply result;
 
 	/* For engine_submit(). */
-	struct order order;
+	struct request request;
 	struct packet_fds fds;		     /* the call's user closes them, if they are its own */
 	void (*answered)(struct call *call); /* runs without the lock, and must not block */
 	void *owner;			     /* for that function */
@@ -38,7 +38,7 @@ struct call {
 /* NULL if memory runs out. */
 struct call *call_create(void (*answered)(struct call *call));
 
-/* Whether it only carries an order that gets no answer. */
+/* Whether it only carries a request that gets no answer. */
 static inline bool call_is_bare(const struct call *call)
 {
 	return !call->answered;

@@ -46,7 +46,7 @@ static int check_unused(uint32_t flags, uint32_t known, const void *reserved, si
 #define CHECK_UNUSED(in, known) \
 	check_unused((in)->flags, known, (in)->reserved, sizeof((in)->reserved))
 
-static int decode_pieces(const struct gpuiofs_ioc_register *in, struct order_import *out)
+static int decode_pieces(const struct gpuiofs_ioc_register *in, struct request_import *out)
 {
 	uint32_t most = in->memory == GPUIOFS_MEMORY_CUDA_VMM ? GPUIOFS_IOC_MAX_PIECES
 							      : in->memory == GPUIOFS_MEMORY_MEMFD;
@@ -79,7 +79,7 @@ static int decode_pieces(const struct gpuiofs_ioc_register *in, struct order_imp
 	return 0;
 }
 
-static int decode_register(const struct gpuiofs_ioc_register *in, struct order_import *out)
+static int decode_register(const struct gpuiofs_ioc_register *in, struct request_import *out)
 {
 	int err = CHECK_UNUSED(in, GPUIOFS_IOC_REGISTER_FENCE | GPUIOFS_IOC_REGISTER_LISTS);
 
@@ -109,14 +109,14 @@ static int decode_register(const struct gpuiofs_ioc_register *in, struct order_i
 
 #define IO_FLAGS (GPUIOFS_IOC_IO_REQUIRE_P2P | GPUIOFS_IOC_IO_DIRECT)
 
-static void decode_io_flags(uint32_t flags, struct order_transfer *out)
+static void decode_io_flags(uint32_t flags, struct request_transfer *out)
 {
 	out->require_p2p = flags & GPUIOFS_IOC_IO_REQUIRE_P2P;
 	out->direct = flags & GPUIOFS_IOC_IO_DIRECT;
 }
 
 /* Ranges are checked by the engine, which alone sees those of a list and a buffer's true size. */
-static int decode_io(const struct gpuiofs_ioc_io *in, struct order_transfer *out)
+static int decode_io(const struct gpuiofs_ioc_io *in, struct request_transfer *out)
 {
 	out->shape = SHAPE_RANGE;
 	out->buffer_id = in->buffer_id;
@@ -127,7 +127,7 @@ static int decode_io(const struct gpuiofs_ioc_io *in, struct order_transfer *out
 	return CHECK_UNUSED(in, IO_FLAGS);
 }
 
-static int decode_list(const struct gpuiofs_ioc_list *in, bool names, struct order_transfer *out)
+static int decode_list(const struct gpuiofs_ioc_list *in, bool names, struct request_transfer *out)
 {
 	if (in->list_size > GPUIOFS_IOC_MAX_LIST_SIZE)
 		return fail(-E2BIG, "a list holds at most %u bytes; split it",
@@ -142,7 +142,7 @@ static int decode_list(const struct gpuiofs_ioc_list *in, bool names, struct ord
 	return CHECK_UNUSED(in, names ? 0 : IO_FLAGS);
 }
 
-static int decode_warm(const struct gpuiofs_ioc_warm *in, struct order_warm *out)
+static int decode_warm(const struct gpuiofs_ioc_warm *in, struct request_warm *out)
 {
 	uint32_t most = in->flags & GPUIOFS_IOC_WARM_PAGES ? 1 : GPUIOFS_IOC_MAX_WARM_GPUS;
 
@@ -159,7 +159,7 @@ static int decode_warm(const struct gpuiofs_ioc_warm *in, struct order_warm *out
 	return CHECK_UNUSED(in, GPUIOFS_IOC_WARM_PAGES);
 }
 
-static int decode_map(const struct gpuiofs_ioc_map *in, struct order_map *out)
+static int decode_map(const struct gpuiofs_ioc_map *in, struct request_map *out)
 {
 	if (in->runtime != GPUIOFS_RUNTIME_HIP && in->runtime != GPUIOFS_RUNTIME_CUDA)
 		return fail(-EINVAL, "runtime %" PRIu32 " is unknown", in->runtime);
@@ -174,42 +174,42 @@ static int decode_map(const struct gpuiofs_ioc_map *in, struct order_map *out)
 	return CHECK_UNUSED(in, 0);
 }
 
-int ioctl_decode(unsigned command, const union ioctl_argument *argument, struct order *order)
+int ioctl_decode(unsigned command, const union ioctl_argument *argument, struct request *request)
 {
 	switch (command) {
 	case GPUIOFS_IOC_REGISTER:
-		order->type = ORDER_IMPORT;
-		return decode_register(&argument->reg, &order->import);
+		request->type = REQUEST_IMPORT;
+		return decode_register(&argument->reg, &request->import);
 	case GPUIOFS_IOC_UNREGISTER:
-		order->type = ORDER_RELEASE;
-		order->release_id = argument->unreg.id;
+		request->type = REQUEST_RELEASE;
+		request->release_id = argument->unreg.id;
 		return CHECK_UNUSED(&argument->unreg, 0);
 	case GPUIOFS_IOC_READ:
 	case GPUIOFS_IOC_WRITE:
-		order->type = ORDER_TRANSFER;
-		order->transfer.write = command == GPUIOFS_IOC_WRITE;
-		return decode_io(&argument->io, &order->transfer);
+		request->type = REQUEST_TRANSFER;
+		request->transfer.write = command == GPUIOFS_IOC_WRITE;
+		return decode_io(&argument->io, &request->transfer);
 	case GPUIOFS_IOC_READV:
 	case GPUIOFS_IOC_WRITEV:
 	case GPUIOFS_IOC_READ_FILES:
-		order->type = ORDER_TRANSFER;
-		order->transfer.write = command == GPUIOFS_IOC_WRITEV;
+		request->type = REQUEST_TRANSFER;
+		request->transfer.write = command == GPUIOFS_IOC_WRITEV;
 		return decode_list(&argument->list, command == GPUIOFS_IOC_READ_FILES,
-				   &order->transfer);
+				   &request->transfer);
 	case GPUIOFS_IOC_EVICT:
-		order->type = ORDER_EVICT;
+		request->type = REQUEST_EVICT;
 		return CHECK_UNUSED(&argument->evict, GPUIOFS_IOC_EVICT_PAGES);
 	case GPUIOFS_IOC_WARM:
-		order->type = ORDER_WARM;
-		order->transfer.buffer_id = argument->warm.buffer_ids[0];
-		return decode_warm(&argument->warm, &order->warm);
+		request->type = REQUEST_WARM;
+		request->transfer.buffer_id = argument->warm.buffer_ids[0];
+		return decode_warm(&argument->warm, &request->warm);
 	case GPUIOFS_IOC_MAP:
-		order->type = ORDER_MAP;
-		order->transfer.buffer_id = argument->map.buffer_id;
-		return decode_map(&argument->map, &order->map);
+		request->type = REQUEST_MAP;
+		request->transfer.buffer_id = argument->map.buffer_id;
+		return decode_map(&argument->map, &request->map);
 	case GPUIOFS_IOC_HELD:
-		order->type = ORDER_HELD;
-		order->held_index = argument->held.index;
+		request->type = REQUEST_HELD;
+		request->held_index = argument->held.index;
 		return CHECK_UNUSED(&argument->held, 0);
 	default:
 		return fail(-ENOTTY, "ioctl %#x is unknown to this daemon", command);
@@ -223,11 +223,11 @@ static void make_text(char *text, size_t size)
 			*text = '?';
 }
 
-bool notice_sanitize(struct notice *notice)
+bool reply_sanitize(struct reply *reply)
 {
-	struct gpuiofs_ioc_status *status = &notice->status;
+	struct gpuiofs_ioc_status *status = &reply->status;
 
-	if (notice->type > NOTICE_LOG || status->error < 0 || status->error > MAX_ERRNO ||
+	if (reply->type > REPLY_LOG || status->error < 0 || status->error > MAX_ERRNO ||
 	    status->advice > GPUIOFS_ADVICE_LOCAL)
 		return false;
 	/* These would be taken for the death of the daemon, or for an unknown ioctl. */
@@ -236,6 +236,6 @@ bool notice_sanitize(struct notice *notice)
 		status->error = EIO;
 	memset(status->reserved, 0, sizeof(status->reserved));
 	make_text(status->message, sizeof(status->message));
-	make_text(notice->pci, sizeof(notice->pci));
+	make_text(reply->pci, sizeof(reply->pci));
 	return true;
 }

@@ -2,7 +2,7 @@
 #ifndef FS_GPU_DECODE_H
 #define FS_GPU_DECODE_H
 
-#include "gpuio/engine/message.h"
+#include "gpuio/protocol/message.h"
 
 /* The ioctls that end in a status. */
 union ioctl_argument {
@@ -20,12 +20,12 @@ bool ioctl_has_status(unsigned command);
 struct gpuiofs_ioc_status *ioctl_status(unsigned command, union ioctl_argument *argument);
 
 /*
- * Turns an ioctl into an order, leaving out what depends on the file or the caller. Returns 0, or
+ * Turns an ioctl into a request, leaving out what depends on the file or the caller. Returns 0, or
  * -errno with a sentence.
  */
-int ioctl_decode(unsigned command, const union ioctl_argument *argument, struct order *order);
+int ioctl_decode(unsigned command, const union ioctl_argument *argument, struct request *request);
 
-/* Makes an engine's notice safe to pass on and to log. False if it is no notice at all. */
-bool notice_sanitize(struct notice *notice);
+/* Makes an engine's reply safe to pass on and to log. False if it is no reply at all. */
+bool reply_sanitize(struct reply *reply);
 
 #endif

@@ -90,7 +90,7 @@ static int check_room(uid_t uid)
 static bool makes_way(const struct engine *engine, const struct identity *identity)
 {
 	return !identity_covers(&engine->identity, identity) && !engine->buffers &&
-	       !engine->vitals.warm_files && HASH_COUNT(engine->calls) == engine->releases;
+	       !engine->usage.warm_files && HASH_COUNT(engine->calls) == engine->releases;
 }
 
 int engine_get(struct identity *identity, struct engine **out)
@@ -132,7 +132,7 @@ void engine_send_unsent(struct engine *engine)
 
 	/* A failure that lasts leaves the engine without its work, and the deadline ends it. */
 	while ((call = engine->unsent) &&
-	       !packet_send(engine->socket, &call->order, sizeof(call->order), &call->fds,
+	       !packet_send(engine->socket, &call->request, sizeof(call->request), &call->fds,
 			    MSG_DONTWAIT)) {
 		DL_DELETE(engine->unsent, call);
 		call->sent = true;
@@ -155,13 +155,13 @@ static void enqueue(struct engine *engine, struct call *call)
 		eventfd_write(engine->wakeup, 1);
 }
 
-void engine_tell(struct engine *engine, const struct order *order)
+void engine_tell(struct engine *engine, const struct request *request)
 {
 	struct call *call = call_create(NULL);
 
-	/* Without memory the order is lost, and the deadline ends whatever waited for it. */
+	/* Without memory the request is lost, and the deadline ends whatever waited for it. */
 	if (call) {
-		call->order = *order;
+		call->request = *request;
 		engine->bare_unsent++;
 		enqueue(engine, call);
 	}
@@ -169,7 +169,8 @@ void engine_tell(struct engine *engine, const struct order *order)
 
 static void cancel(struct call *call)
 {
-	engine_tell(call->engine, &(struct order){ .type = ORDER_CANCEL, .tag = call->order.tag });
+	engine_tell(call->engine,
+		    &(struct request){ .type = REQUEST_CANCEL, .tag = call->request.tag });
 }
 
 void engine_submit(struct engine *engine, struct call *call)
@@ -177,12 +178,12 @@ void engine_submit(struct engine *engine, struct call *call)
 	if (!engine->calls)
 		engine->heard_at = now_ns();
 	call->engine = engine;
-	call->order.tag = ++last_tag;
-	engine->releases += call->order.type == ORDER_RELEASE;
-	engine->asked_to_warm |= call->order.type == ORDER_WARM;
-	HASH_ADD(hh, engine->calls, order.tag, sizeof(call->order.tag), call);
+	call->request.tag = ++last_tag;
+	engine->releases += call->request.type == REQUEST_RELEASE;
+	engine->asked_to_warm |= call->request.type == REQUEST_WARM;
+	HASH_ADD(hh, engine->calls, request.tag, sizeof(call->request.tag), call);
 	enqueue(engine, call);
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): sending frees only bare orders */
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): sending frees only bare requests */
 	if (call->interrupted)
 		cancel(call);
 }
@@ -192,7 +193,7 @@ void engine_take_call(struct call *call)
 	struct engine *engine = call->engine;
 
 	HASH_DEL(engine->calls, call);
-	engine->releases -= call->order.type == ORDER_RELEASE;
+	engine->releases -= call->request.type == REQUEST_RELEASE;
 	call->engine = NULL;
 }
 
@@ -220,7 +221,7 @@ void engine_allow_interrupt(struct call *call)
 	fuse_req_interrupt_func(call->req, on_interrupt, call);
 }
 
-/* At the end of its orders, an engine finishes the copies in flight and exits. */
+/* At the end of its requests, an engine finishes the copies in flight and exits. */
 void engine_dismiss(struct engine *engine)
 {
 	engine->leaving = true;

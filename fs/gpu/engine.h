@@ -1,6 +1,6 @@
 /*
- * The daemon's end of its engines. Each has a thread that starts it, reads its notices, watches its
- * pulse and sees it to its end. Unless they say otherwise, these functions want gpu.lock held.
+ * The daemon's end of its engines. Each has a thread that starts it, reads its replies, watches its
+ * heartbeat and sees it to its end. Unless they say otherwise, these functions want gpu.lock held.
  */
 #ifndef FS_GPU_ENGINE_H
 #define FS_GPU_ENGINE_H
@@ -18,13 +18,14 @@ struct engine {
 
 	struct buffer *buffers; /* by id, including those still being imported */
 	struct call *calls;	/* unanswered, by tag */
-	struct call *unsent; /* those of them, and bare orders, for which the socket had no room */
+	struct call
+		*unsent; /* those of them, and bare requests, for which the socket had no room */
 	unsigned bare_unsent;
 	unsigned releases; /* those of the calls that give up a buffer */
 	bool asked_to_warm;
-	uint64_t heard_at; /* its last notice, or the moment it was given work */
+	uint64_t heard_at; /* its last reply, or the moment it was given work */
 	uint64_t busy_at;
-	struct vitals vitals;
+	struct usage usage;
 
 	/* The most of pin_budget that it may be using. */
 	uint64_t pin_granted;
@@ -45,13 +46,13 @@ int engine_get(struct identity *identity, struct engine **out);
 int engine_admit(const struct engine *engine);
 
 /*
- * Sends call->order, and never waits. call->answered runs later with call->result set, and not
+ * Sends call->request, and never waits. call->answered runs later with call->result set, and not
  * before the engine has either answered or ceased to exist.
  */
 void engine_submit(struct engine *engine, struct call *call);
 
-/* Sends a bare order, which gets no answer: an ORDER_CANCEL or ORDER_CACHED. */
-void engine_tell(struct engine *engine, const struct order *order);
+/* Sends a bare request, which gets no answer: a REQUEST_CANCEL or REQUEST_CACHED. */
+void engine_tell(struct engine *engine, const struct request *request);
 
 /* Takes the lock itself. Makes the engine stop @call early if the kernel interrupts it. */
 void engine_allow_interrupt(struct call *call);

@@ -41,25 +41,25 @@ static void count_down(struct eviction *eviction)
 		call_fail(call, err, GPUIOFS_ADVICE_NONE);
 }
 
-static void evicted(struct call *order)
+static void evicted(struct call *request)
 {
-	struct eviction *eviction = order->owner;
-	int error = order->result.status.error;
+	struct eviction *eviction = request->owner;
+	int error = request->result.status.error;
 
 	/* An engine that has died has let go too. */
 	if (error && error != EOWNERDEAD) {
 		gpu_lock();
-		call_set_error(eviction->call, fail(-error, "%s", order->result.status.message),
+		call_set_error(eviction->call, fail(-error, "%s", request->result.status.message),
 			       GPUIOFS_ADVICE_NONE);
 		gpu_unlock();
 	}
 	count_down(eviction);
-	call_finish(order);
+	call_finish(request);
 }
 
-static void order_engines(struct eviction *eviction)
+static void request_engines(struct eviction *eviction)
 {
-	struct call *call = eviction->call, *order;
+	struct call *call = eviction->call, *request;
 	struct engine *engine;
 	int err;
 
@@ -68,18 +68,18 @@ static void order_engines(struct eviction *eviction)
 		if (engine->leaving ||
 		    (call->caller.uid && call->caller.uid != engine->identity.uid))
 			continue;
-		/* A user's flood must not keep root's order from its engine. */
+		/* A user's flood must not keep root's request from its engine. */
 		err = call->caller.uid == engine->identity.uid ? engine_admit(engine) : 0;
-		order = err ? NULL : call_create(evicted);
-		if (!order) {
+		request = err ? NULL : call_create(evicted);
+		if (!request) {
 			call_set_error(call, err ?: fail(-ENOMEM, "the daemon is out of memory"),
 				       GPUIOFS_ADVICE_NONE);
 			return;
 		}
-		order->order = call->order;
-		order->owner = eviction;
+		request->request = call->request;
+		request->owner = eviction;
 		eviction->unanswered++;
-		engine_submit(engine, order);
+		engine_submit(engine, request);
 	}
 }
 
@@ -99,11 +99,11 @@ void evict_start(struct call *call)
 		call_fail(call, err, GPUIOFS_ADVICE_NONE);
 		return;
 	}
-	call->order.evict.dev = st.st_dev;
-	call->order.evict.ino = st.st_ino;
+	call->request.evict.dev = st.st_dev;
+	call->request.evict.ino = st.st_ino;
 	*eviction = (struct eviction){ call, 1 };
 	gpu_lock();
-	order_engines(eviction);
+	request_engines(eviction);
 	gpu_unlock();
 	count_down(eviction);
 } /* NOLINT(clang-analyzer-unix.Malloc): the last count_down() frees it */

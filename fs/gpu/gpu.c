@@ -101,16 +101,16 @@ static void start_call(fuse_req_t req, unsigned command, const struct gpu_target
 	call->target = *target;
 	memcpy(&call->argument, in, _IOC_SIZE(command));
 
-	err = ioctl_decode(command, &call->argument, &call->order);
+	err = ioctl_decode(command, &call->argument, &call->request);
 	if (err)
 		call_fail(call, err, GPUIOFS_ADVICE_NONE);
-	else if (call->order.type == ORDER_IMPORT)
+	else if (call->request.type == REQUEST_IMPORT)
 		buffer_register(call);
-	else if (call->order.type == ORDER_RELEASE)
+	else if (call->request.type == REQUEST_RELEASE)
 		buffer_unregister(call);
-	else if (call->order.type == ORDER_MAP || call->order.type == ORDER_HELD)
+	else if (call->request.type == REQUEST_MAP || call->request.type == REQUEST_HELD)
 		resident_start(call);
-	else if (call->order.type == ORDER_EVICT)
+	else if (call->request.type == REQUEST_EVICT)
 		evict_start(call);
 	else
 		transfer_start(call);

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "gpuio/engine/message.h"
+#include "gpuio/protocol/message.h"
 #include "gpuio/util/prefix.h"
 
 #define ID_TEXT_SIZE  12

@@ -75,7 +75,7 @@ static void take_socket_and_submit(struct call *call)
 
 static void start_map(struct call *call)
 {
-	int ret = transfer_check_access(&call->target, &call->order.transfer)
+	int ret = transfer_check_access(&call->target, &call->request.transfer)
 			  ?: gpu_file_descriptor(*call->target.state, &call->target, false);
 
 	if (ret < 0) {
@@ -83,9 +83,9 @@ static void start_map(struct call *call)
 		return;
 	}
 	call->fds.fd[call->fds.count++] = ret;
-	call->order.transfer.changing = call->target.has_writers;
+	call->request.transfer.changing = call->target.has_writers;
 	engine_allow_interrupt(call);
-	if (call->order.map.delivery != GPUIOFS_DELIVER_DESCRIPTOR)
+	if (call->request.map.delivery != GPUIOFS_DELIVER_DESCRIPTOR)
 		submit(call);
 	else if ((ret = chore_submit(call, take_socket_and_submit, false)))
 		call_fail(call, ret, GPUIOFS_ADVICE_NONE);
@@ -93,8 +93,8 @@ static void start_map(struct call *call)
 
 void resident_start(struct call *call)
 {
-	call->answered = call->order.type == ORDER_MAP ? mapped : described;
-	if (call->order.type == ORDER_MAP)
+	call->answered = call->request.type == REQUEST_MAP ? mapped : described;
+	if (call->request.type == REQUEST_MAP)
 		start_map(call);
 	else
 		submit(call);

@@ -24,7 +24,7 @@ void stats_count_transfer(const struct call *call)
 	const struct gpuiofs_ioc_status *status = &call->result.status;
 	uint64_t latency = now_ns() - call->started_at;
 	int bucket = 63 - __builtin_clzll(latency | 1);
-	bool write = call->order.transfer.write;
+	bool write = call->request.transfer.write;
 
 	gpu_lock();
 	*(write ? &totals.bytes_written : &totals.bytes_read) += status->done;
@@ -46,9 +46,9 @@ static void add_engine(struct gpuiofs_ioc_stats *stats, const struct engine *eng
 	out->pid = engine->pid;
 	out->uid = engine->identity.uid;
 	out->requests = HASH_COUNT(engine->calls);
-	out->pinned_bytes = engine->vitals.pinned_bytes;
-	out->resident_bytes = engine->vitals.resident_bytes;
-	out->staging_bytes = engine->vitals.staging_bytes;
+	out->pinned_bytes = engine->usage.pinned_bytes;
+	out->resident_bytes = engine->usage.resident_bytes;
+	out->staging_bytes = engine->usage.staging_bytes;
 	out->cpu_ns = process_cpu_ns(engine->pid);
 	buffer_count(engine, out);
 	stats->buffers += out->buffers;

@@ -8,20 +8,20 @@
 #include "fs/guard.h"
 
 /* The kernel passes an ioctl on whatever the descriptor's mode. */
-int transfer_check_access(const struct gpu_target *target, const struct order_transfer *order)
+int transfer_check_access(const struct gpu_target *target, const struct request_transfer *request)
 {
 	int mode = target->flags & O_ACCMODE;
 
-	if (order->shape == SHAPE_NAMES)
+	if (request->shape == SHAPE_NAMES)
 		return target->directory ? 0
 					 : fail(-ENOTDIR, "names need a directory's descriptor");
 	if (target->directory)
 		return fail(-EISDIR, "the descriptor is a directory's; open a file in it");
-	if (mode != O_RDWR && mode != (order->write ? O_WRONLY : O_RDONLY))
+	if (mode != O_RDWR && mode != (request->write ? O_WRONLY : O_RDONLY))
 		return fail(-EBADF, "the descriptor is not open for %s; open the file with %s",
-			    order->write ? "writing" : "reading",
-			    order->write ? "O_WRONLY" : "O_RDONLY");
-	if (order->write && target->flags & O_APPEND)
+			    request->write ? "writing" : "reading",
+			    request->write ? "O_WRONLY" : "O_RDONLY");
+	if (request->write && target->flags & O_APPEND)
 		return fail(-EINVAL, "a write at an offset cannot append; open without O_APPEND");
 	return 0;
 }
@@ -32,13 +32,14 @@ int transfer_check_access(const struct gpu_target *target, const struct order_tr
  */
 static void invalidate_pages(const struct call *call)
 {
-	const struct order_transfer *order = &call->order.transfer;
-	bool known = order->shape == SHAPE_RANGE &&
-		     range_fits(order->file_offset, order->size, INT64_MAX);
+	const struct request_transfer *request = &call->request.transfer;
+	bool known = request->shape == SHAPE_RANGE &&
+		     range_fits(request->file_offset, request->size, INT64_MAX);
 
 	guard_ensure();
 	fuse_lowlevel_notify_inval_inode(gpu.session, call->target.ino,
-					 known ? order->file_offset : 0, known ? order->size : 0);
+					 known ? request->file_offset : 0,
+					 known ? request->size : 0);
 }
 
 static void invalidate_and_finish(struct call *call)
@@ -50,7 +51,7 @@ static void invalidate_and_finish(struct call *call)
 static void transferred(struct call *call)
 {
 	stats_count_transfer(call);
-	if (call->order.transfer.write) {
+	if (call->request.transfer.write) {
 		if (call->target.cached && !chore_submit(call, invalidate_and_finish, true))
 			return;
 		/* Attributes alone, which never waits. */
@@ -68,7 +69,7 @@ static int add_descriptor(struct call *call, bool direct)
 		return fd;
 	call->fds.fd[call->fds.count++] = fd;
 	if (direct)
-		call->order.transfer.align = file->align;
+		call->request.transfer.align = file->align;
 	return 0;
 }
 
@@ -78,7 +79,7 @@ static bool p2p_possible(const struct call *call)
 	bool possible;
 
 	gpu_lock();
-	buffer = buffer_find(call->order.transfer.buffer_id, call->caller.uid);
+	buffer = buffer_find(call->request.transfer.buffer_id, call->caller.uid);
 	possible = buffer && buffer->p2p_possible;
 	gpu_unlock();
 	return possible;
@@ -86,33 +87,33 @@ static bool p2p_possible(const struct call *call)
 
 static int describe_file(struct call *call)
 {
-	struct order_transfer *order = &call->order.transfer;
+	struct request_transfer *request = &call->request.transfer;
 	const struct gpu_target *target = &call->target;
 	int err = add_descriptor(call, false);
 
-	if (err || order->shape == SHAPE_NAMES)
+	if (err || request->shape == SHAPE_NAMES)
 		return err;
-	order->changing = target->has_writers;
-	order->p2p = gpu.options.p2p;
-	order->direct |= (target->flags & O_DIRECT) != 0;
+	request->changing = target->has_writers;
+	request->p2p = gpu.options.p2p;
+	request->direct |= (target->flags & O_DIRECT) != 0;
 	/* A filesystem without direct I/O is served through its cache. */
-	if ((order->direct || (order->p2p && p2p_possible(call))) && add_descriptor(call, true))
-		order->direct = false;
-	if (!order->write)
+	if ((request->direct || (request->p2p && p2p_possible(call))) && add_descriptor(call, true))
+		request->direct = false;
+	if (!request->write)
 		return 0;
-	order->sync = target->flags & O_SYNC;
-	return caller_write_limit(&call->caller, &order->write_limit);
+	request->sync = target->flags & O_SYNC;
+	return caller_write_limit(&call->caller, &request->write_limit);
 }
 
 /* With the lock held. Sets the call's error if it fails. */
 static int submit(struct call *call, const struct identity *opener)
 {
-	const struct order_transfer *order = &call->order.transfer;
-	struct buffer *buffer = buffer_find(order->buffer_id, call->caller.uid), *list = buffer;
+	const struct request_transfer *request = &call->request.transfer;
+	struct buffer *buffer = buffer_find(request->buffer_id, call->caller.uid), *list = buffer;
 	int err;
 
-	if (buffer && order->shape != SHAPE_RANGE)
-		list = buffer_find(order->list_id, call->caller.uid);
+	if (buffer && request->shape != SHAPE_RANGE)
+		list = buffer_find(request->list_id, call->caller.uid);
 	if (!list) {
 		call_set_error(call, -ENOENT, GPUIOFS_ADVICE_REGISTER);
 		return -ENOENT;
@@ -129,7 +130,7 @@ static int submit(struct call *call, const struct identity *opener)
 
 static void prepare_and_submit(struct call *call)
 {
-	bool names = call->order.transfer.shape == SHAPE_NAMES;
+	bool names = call->request.transfer.shape == SHAPE_NAMES;
 	struct identity opener = { 0 };
 	int err = describe_file(call);
 
@@ -160,7 +161,7 @@ static void flush_and_submit(struct call *call)
 
 void transfer_start(struct call *call)
 {
-	int err = transfer_check_access(&call->target, &call->order.transfer);
+	int err = transfer_check_access(&call->target, &call->request.transfer);
 
 	if (err)
 		call_fail(call, err, GPUIOFS_ADVICE_NONE);

@@ -8,6 +8,6 @@
 void transfer_start(struct call *call);
 
 /* Whether the descriptor on which the ioctl came allows it. */
-int transfer_check_access(const struct gpu_target *target, const struct order_transfer *order);
+int transfer_check_access(const struct gpu_target *target, const struct request_transfer *request);
 
 #endif

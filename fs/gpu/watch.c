@@ -16,6 +16,7 @@
 #include "fs/gpu/stats.h"
 #include "gpuio/util/cached.h"
 #include "gpuio/util/thread.h"
+#include "gpuio/util/wait.h"
 
 #define MAX_LOG_LINES 32
 /* The most that an engine may ask about at once. */
@@ -30,22 +31,23 @@ struct watch {
 	unsigned log_lines;
 	uint64_t poll_until;
 	const char *fault;	       /* why it has to be killed */
-	bool serving;		       /* it has answered an order */
+	bool serving;		       /* it has answered a request */
 	char obstacle[ERROR_TEXT_MAX]; /* what kept it from that */
 };
 
 /* The kernel tells a privileged daemon what it keeps from the engine. */
-static void answer_cached(struct engine *engine, const struct notice *question)
+static void answer_cached(struct engine *engine, const struct reply *question)
 {
-	struct order answer = { .type = ORDER_CACHED, .tag = question->tag, .cached = -EINVAL };
+	struct request answer = { .type = REQUEST_CACHED, .tag = question->tag, .cached = -EINVAL };
 	struct call *call;
 	int fd = -1;
 
 	/* Only this thread ends calls, so the descriptor stays open. */
 	gpu_lock();
 	call = engine_find_call(engine, question->tag);
-	if (call && (call->order.type == ORDER_TRANSFER || call->order.type == ORDER_WARM) &&
-	    !call->order.transfer.write)
+	if (call &&
+	    (call->request.type == REQUEST_TRANSFER || call->request.type == REQUEST_WARM) &&
+	    !call->request.transfer.write)
 		fd = call->fds.fd[0];
 	gpu_unlock();
 
@@ -63,42 +65,42 @@ static uint64_t next_answer_by(const struct call *call)
 {
 	uint64_t deadline = poll_deadline(call->started_at);
 
-	if (deadline && call->order.type == ORDER_TRANSFER &&
-	    call->order.transfer.shape != SHAPE_RANGE)
+	if (deadline && call->request.type == REQUEST_TRANSFER &&
+	    call->request.transfer.shape != SHAPE_RANGE)
 		deadline += now_ns() - call->started_at;
 	return deadline;
 }
 
-static void handle(struct watch *watch, const struct notice *notice)
+static void handle(struct watch *watch, const struct reply *reply)
 {
 	struct engine *engine = watch->engine;
 	struct call *call = NULL;
 
 	gpu_lock();
-	engine->vitals = notice->vitals;
+	engine->usage = reply->usage;
 	if (!engine->leaving)
 		engine->heard_at = now_ns();
-	if (notice->type == NOTICE_RESULT && (call = engine_find_call(engine, notice->tag)))
+	if (reply->type == REPLY_RESULT && (call = engine_find_call(engine, reply->tag)))
 		engine_take_call(call);
-	if (call && call->order.type != ORDER_CONFIGURE && call->order.type != ORDER_HELD)
+	if (call && call->request.type != REQUEST_CONFIGURE && call->request.type != REQUEST_HELD)
 		engine->busy_at = now_ns();
 	gpu_unlock();
 
 	if (call) {
 		watch->serving = true;
 		watch->poll_until = next_answer_by(call);
-		call->result = *notice;
+		call->result = *reply;
 		call->answered(call);
-	} else if (notice->type == NOTICE_RESULT) {
-		watch->fault = "answered an order that it was not given";
-	} else if (notice->type == NOTICE_ASK_CACHED) {
-		answer_cached(engine, notice);
-	} else if (notice->type == NOTICE_LOG && !watch->serving) {
-		snprintf(watch->obstacle, sizeof(watch->obstacle), "%s", notice->status.message);
-	} else if (notice->type == NOTICE_LOG && watch->log_lines++ < MAX_LOG_LINES) {
+	} else if (reply->type == REPLY_RESULT) {
+		watch->fault = "answered a request that it was not given";
+	} else if (reply->type == REPLY_ASK_CACHED) {
+		answer_cached(engine, reply);
+	} else if (reply->type == REPLY_LOG && !watch->serving) {
+		snprintf(watch->obstacle, sizeof(watch->obstacle), "%s", reply->status.message);
+	} else if (reply->type == REPLY_LOG && watch->log_lines++ < MAX_LOG_LINES) {
 		fuse_log(FUSE_LOG_WARNING, "engine of user %u: %s\n", engine->identity.uid,
-			 notice->status.message);
-	} else if (notice->stalled_ms > gpu.options.engine_deadline_ms) {
+			 reply->status.message);
+	} else if (reply->stalled_ms > gpu.options.engine_deadline_ms) {
 		watch->fault = "made no progress within engine_deadline";
 	}
 }
@@ -113,7 +115,7 @@ static short look_over(struct watch *watch)
 	gpu_lock();
 	now = now_ns();
 	engine_send_unsent(engine);
-	if (engine->buffers || engine->vitals.warm_files)
+	if (engine->buffers || engine->usage.warm_files)
 		engine->busy_at = now;
 	else if (!engine->leaving && !engine->calls &&
 		 (now - engine->busy_at) / NS_PER_MS >= gpu.options.engine_idle_ms)
@@ -126,7 +128,7 @@ static short look_over(struct watch *watch)
 	    (now - engine->heard_at) / NS_PER_MS > gpu.options.engine_deadline_ms)
 		watch->fault = "did not answer within engine_deadline";
 	if (engine->bare_unsent > MAX_BARE_UNSENT)
-		watch->fault = "does not read its orders";
+		watch->fault = "does not read its requests";
 	events = engine->unsent && !engine->leaving ? POLLIN | POLLOUT : POLLIN;
 	gpu_unlock();
 	return events;
@@ -149,7 +151,7 @@ static void attend(struct watch *watch)
 	while (!watch->fault) {
 		struct pollfd fds[] = { { engine->socket, look_over(watch), 0 },
 					{ engine->wakeup, POLLIN, 0 } };
-		struct notice notice;
+		struct reply reply;
 		eventfd_t count;
 		int err;
 
@@ -157,11 +159,11 @@ static void attend(struct watch *watch)
 			continue;
 		if (fds[1].revents)
 			eventfd_read(engine->wakeup, &count);
-		err = packet_receive(engine->socket, &notice, sizeof(notice), NULL, MSG_DONTWAIT);
+		err = packet_receive(engine->socket, &reply, sizeof(reply), NULL, MSG_DONTWAIT);
 		if (err == -EPIPE)
 			return;
-		if (!err && notice_sanitize(&notice))
-			handle(watch, &notice);
+		if (!err && reply_sanitize(&reply))
+			handle(watch, &reply);
 		else if (err != -EAGAIN)
 			watch->fault = "sent a malformed message";
 	}

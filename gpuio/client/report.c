@@ -3,9 +3,9 @@
 static _Thread_local struct gpuiofs_report last;
 
 static const char *const routes[] = {
-	[GPUIOFS_ROUTE_PAGECACHE] = "pagecache",
-	[GPUIOFS_ROUTE_P2P] = "p2p",
-	[GPUIOFS_ROUTE_BOUNCE] = "bounce",
+	[GPUIOFS_ROUTE_PAGECACHE] = "pagecache", [GPUIOFS_ROUTE_P2P] = "p2p",
+	[GPUIOFS_ROUTE_BOUNCE] = "bounce",	 [GPUIOFS_ROUTE_MEMORY] = "memory",
+	[GPUIOFS_ROUTE_RESIDENT] = "resident",
 };
 
 /* In the order of enum gpuiofs_reason. */

@@ -11,6 +11,7 @@
 #include "gpuio/device/cufile_find.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/numa.h"
 
 /* cuFile stages whatever is not aligned to this. */
 #define DIRECT_ALIGNMENT 4096

@@ -29,6 +29,8 @@ struct device {
 	char name[16];			/* "host", "hip:0", "cuda:1" */
 	uint8_t uuid[DEVICE_UUID_SIZE]; /* zero if the runtime gives none */
 	char pci[DEVICE_PCI_SIZE];	/* "0000:3b:00.0" */
+	int numa_node;			/* or NUMA_ANY */
+	bool pins_pages; /* pin() of a read-only file mapping pins the page cache itself */
 };
 
 enum memory_kind {

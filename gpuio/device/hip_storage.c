@@ -8,6 +8,7 @@
 #include "gpuio/device/hip_backend.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/numa.h"
 
 #define KFD_CAPABILITY_AIS 0x40
 #define MAX_ERRNO	   4095

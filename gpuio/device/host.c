@@ -8,6 +8,7 @@
 #include "gpuio/device/runtime.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/numa.h"
 #include "gpuio/util/ram.h"
 
 /* Gives streams and events an address that is not NULL. */
@@ -190,7 +191,7 @@ static const struct device_ops host_ops = {
 
 struct device *device_host(void)
 {
-	static struct device host = { .ops = &host_ops, .name = "host" };
+	static struct device host = { .ops = &host_ops, .name = "host", .numa_node = NUMA_ANY };
 
 	return &host;
 }

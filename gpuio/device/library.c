@@ -103,10 +103,3 @@ const char *library_path(void *handle)
 
 	return dlinfo(handle, RTLD_DI_LINKMAP, &map) ? "the library" : map->l_name;
 }
-
-const char *system_root(void)
-{
-	const char *root = secure_getenv("GPUIOFS_TEST_SYSROOT");
-
-	return root ? root : "";
-}

@@ -33,7 +33,4 @@ int library_bind(void *handle, const struct symbol *symbols, void *table);
 
 const char *library_path(void *handle);
 
-/* Where a file of /proc or /sys lies; tests substitute a tree with GPUIOFS_TEST_SYSROOT. */
-const char *system_root(void);
-
 #endif

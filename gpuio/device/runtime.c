@@ -10,6 +10,7 @@
 
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/numa.h"
 
 struct state {
 	const struct runtime *runtime;
@@ -138,7 +139,9 @@ static int start(struct state *state)
 	for (int i = 0; i < count; i++) {
 		struct device *device = &state->devices[i];
 
-		*device = (struct device){ .ops = runtime->ops, .ordinal = i };
+		*device =
+			(struct device){ .ops = runtime->ops, .ordinal = i, .numa_node = NUMA_ANY };
+		device->pins_pages = runtime->ops->kind == DEVICE_CUDA;
 		snprintf(device->name, sizeof(device->name), "%s:%d", runtime->ops->name, i);
 		if (runtime->identify(device))
 			return fail(-ENODEV, "cannot identify %s: %s", device->name, error_text());

@@ -31,29 +31,29 @@ static int find(struct job *job, uint64_t id, struct buffer **out)
 			  fail(-ENOENT, "buffer %#" PRIx64 " has been unregistered", id));
 }
 
-static int find_device(const struct order_import *order, struct device **out)
+static int find_device(const struct request_import *request, struct device **out)
 {
-	if (order->memory == GPUIOFS_MEMORY_MEMFD) {
+	if (request->memory == GPUIOFS_MEMORY_MEMFD) {
 		*out = device_host();
 		return 0;
 	}
-	return device_find(order->memory == GPUIOFS_MEMORY_HIP_IPC ? DEVICE_HIP : DEVICE_CUDA,
-			   order->uuid, order->pci, out);
+	return device_find(request->memory == GPUIOFS_MEMORY_HIP_IPC ? DEVICE_HIP : DEVICE_CUDA,
+			   request->uuid, request->pci, out);
 }
 
 static int add_pieces(struct buffer *buffer, struct job *job)
 {
-	const struct order_import *order = &job->order.import;
+	const struct request_import *request = &job->request.import;
 	struct device *device = buffer->memory.device;
 	struct import *import = &buffer->import;
 
-	for (unsigned i = 0; i < order->piece_count; i++) {
+	for (unsigned i = 0; i < request->piece_count; i++) {
 		int err;
 
-		if (!range_fits(import->mapped, order->piece_sizes[i], import->size))
+		if (!range_fits(import->mapped, request->piece_sizes[i], import->size))
 			return fail(-EINVAL, "the pieces are larger than the span given for them");
 		err = device->ops->import_piece(device, import, job->fds.fd[i],
-						order->piece_sizes[i]);
+						request->piece_sizes[i]);
 		if (err)
 			return err;
 		job->control.steps++;
@@ -63,26 +63,26 @@ static int add_pieces(struct buffer *buffer, struct job *job)
 
 static int open_import(struct buffer *buffer, struct job *job)
 {
-	const struct order_import *order = &job->order.import;
+	const struct request_import *request = &job->request.import;
 	const struct device_ops *ops = buffer->memory.device->ops;
-	int err = order->piece_count ? ops->import_reserve(order->span, &buffer->import)
-				     : ops->import_handle(order->handle, &buffer->import);
+	int err = request->piece_count ? ops->import_reserve(request->span, &buffer->import)
+				       : ops->import_handle(request->handle, &buffer->import);
 
 	if (err)
 		return job_advise(job, GPUIOFS_ADVICE_LOCAL, err);
-	if (!range_fits(order->offset, order->size, buffer->import.size))
+	if (!range_fits(request->offset, request->size, buffer->import.size))
 		err = fail(-EINVAL,
 			   "%" PRIu64 " bytes at offset %" PRIu64
 			   " lie outside the allocation, which has %zu",
-			   order->size, order->offset, buffer->import.size);
+			   request->size, request->offset, buffer->import.size);
 	else if ((err = add_pieces(buffer, job)))
 		job_advise(job, GPUIOFS_ADVICE_LOCAL, err);
 	if (err) {
 		ops->release(&buffer->import);
 		return err;
 	}
-	buffer->memory.base = buffer->import.base + order->offset;
-	buffer->memory.size = order->size;
+	buffer->memory.base = buffer->import.base + request->offset;
+	buffer->memory.size = request->size;
 	return 0;
 }
 
@@ -97,7 +97,7 @@ static int hold_fence(struct buffer *buffer, struct job *job)
 {
 	void *fence;
 
-	if (!job->order.import.has_fence)
+	if (!job->request.import.has_fence)
 		return 0;
 	fence = mmap(NULL, 1, PROT_NONE, MAP_SHARED, job->fds.fd[job->fds.count - 1], 0);
 	if (fence == MAP_FAILED)
@@ -135,8 +135,8 @@ static int create(struct job *job)
 
 	if (!buffer)
 		return job_advise(job, GPUIOFS_ADVICE_LOCAL, out_of_memory());
-	buffer->id = job->order.import.id;
-	err = find_device(&job->order.import, &buffer->memory.device);
+	buffer->id = job->request.import.id;
+	err = find_device(&job->request.import, &buffer->memory.device);
 	if (err)
 		job_advise(job, GPUIOFS_ADVICE_LOCAL, err);
 	else
@@ -156,7 +156,7 @@ static int create(struct job *job)
 
 static int grow(struct job *job)
 {
-	uint64_t id = job->order.import.id;
+	uint64_t id = job->request.import.id;
 	struct buffer *buffer;
 	int err;
 
@@ -183,7 +183,7 @@ static int grow(struct job *job)
 
 int buffer_import(struct job *job)
 {
-	return job->order.import.adds_pieces ? grow(job) : create(job);
+	return job->request.import.adds_pieces ? grow(job) : create(job);
 }
 
 static int close_import(struct buffer *buffer, UNUSED struct job *job)
@@ -199,7 +199,7 @@ int buffer_release(struct job *job)
 	int err;
 
 	pthread_mutex_lock(&lock);
-	err = find(job, job->order.release_id, &buffer);
+	err = find(job, job->request.release_id, &buffer);
 	if (!err) {
 		HASH_DEL(buffers, buffer);
 		/* The transfers answer for their own progress. */

@@ -14,25 +14,25 @@ static struct job *jobs;
 static uint64_t idle_since;
 
 /* A failure means that the daemon has gone, which the thread that receives will see. */
-static void send_notice(struct notice *notice)
+static void send_reply(struct reply *reply)
 {
-	notice->vitals.pinned_bytes = pin_total_bytes();
-	notice->vitals.staging_bytes = route_staging_bytes();
-	resident_count(&notice->vitals);
-	packet_send(ENGINE_SOCKET, notice, sizeof(*notice), NULL, 0);
+	reply->usage.pinned_bytes = pin_total_bytes();
+	reply->usage.staging_bytes = route_staging_bytes();
+	resident_count(&reply->usage);
+	packet_send(ENGINE_SOCKET, reply, sizeof(*reply), NULL, 0);
 }
 
-static void set_message(struct notice *notice, const char *sentence)
+static void set_message(struct reply *reply, const char *sentence)
 {
-	snprintf(notice->status.message, sizeof(notice->status.message), "%s", sentence);
+	snprintf(reply->status.message, sizeof(reply->status.message), "%s", sentence);
 }
 
 int job_ask_cached(struct transfer_control *control, uint64_t offset, uint64_t size)
 {
 	struct job *job = container_of(control, struct job, control);
-	struct notice question = {
-		.type = NOTICE_ASK_CACHED,
-		.tag = job->order.tag,
+	struct reply question = {
+		.type = REPLY_ASK_CACHED,
+		.tag = job->request.tag,
 		.offset = offset,
 		.size = size,
 	};
@@ -44,7 +44,7 @@ int job_ask_cached(struct transfer_control *control, uint64_t offset, uint64_t s
 	pthread_mutex_unlock(&lock);
 	if (answer < 0)
 		return answer;
-	send_notice(&question);
+	send_reply(&question);
 	pthread_mutex_lock(&lock);
 	while (!job->answered && !control->cancelled)
 		pthread_cond_wait(&changed, &lock);
@@ -64,14 +64,14 @@ void job_begin(struct job *job)
 
 void job_end(struct job *job, int err)
 {
-	job->result.type = NOTICE_RESULT;
-	job->result.tag = job->order.tag;
+	job->result.type = REPLY_RESULT;
+	job->result.tag = job->request.tag;
 	job->result.status.error = -err;
 	if (err)
 		set_message(&job->result, error_text());
 	/* Before the answer: the caller may at once run the file, or unmount its filesystem. */
 	packet_close_fds(&job->fds);
-	send_notice(&job->result);
+	send_reply(&job->result);
 	job_abandon(job);
 }
 
@@ -87,16 +87,16 @@ void job_abandon(struct job *job)
 	free(job);
 }
 
-void job_steer(const struct order *order)
+void job_steer(const struct request *request)
 {
 	struct job *job;
 
 	pthread_mutex_lock(&lock);
-	DL_SEARCH_SCALAR(jobs, job, order.tag, order->tag);
-	if (job && order->type == ORDER_CANCEL) {
+	DL_SEARCH_SCALAR(jobs, job, request.tag, request->tag);
+	if (job && request->type == REQUEST_CANCEL) {
 		job->control.cancelled = true;
 	} else if (job && !job->control.cancelled) {
-		job->answer = order->cached;
+		job->answer = request->cached;
 		job->answered = true;
 	}
 	pthread_cond_broadcast(&changed);
@@ -126,9 +126,9 @@ uint64_t job_idle_ns(void)
 	return idle;
 }
 
-void job_send_pulse(void)
+void job_send_heartbeat(void)
 {
-	struct notice pulse = { .type = NOTICE_PULSE };
+	struct reply heartbeat = { .type = REPLY_HEARTBEAT };
 	struct job *job;
 	uint64_t now;
 
@@ -138,16 +138,16 @@ void job_send_pulse(void)
 		if (job->patient || job->steps_seen != job->control.steps)
 			job->moved_at = now;
 		job->steps_seen = job->control.steps;
-		pulse.stalled_ms = MAX(pulse.stalled_ms, (now - job->moved_at) / NS_PER_MS);
+		heartbeat.stalled_ms = MAX(heartbeat.stalled_ms, (now - job->moved_at) / NS_PER_MS);
 	}
 	pthread_mutex_unlock(&lock);
-	send_notice(&pulse);
+	send_reply(&heartbeat);
 }
 
 void job_send_log(const char *sentence)
 {
-	struct notice notice = { .type = NOTICE_LOG };
+	struct reply reply = { .type = REPLY_LOG };
 
-	set_message(&notice, sentence);
-	send_notice(&notice);
+	set_message(&reply, sentence);
+	send_reply(&reply);
 }

@@ -1,15 +1,15 @@
-/* An order that the engine is working on, and the line back to the daemon. */
+/* A request that the engine is working on, and the line back to the daemon. */
 #ifndef GPUIO_ENGINE_JOB_H
 #define GPUIO_ENGINE_JOB_H
 
-#include "gpuio/engine/message.h"
+#include "gpuio/protocol/message.h"
 #include "gpuio/route/route.h"
 #include "gpuio/util/packet.h"
 
 struct job {
-	struct order order;
+	struct request request;
 	struct packet_fds fds; /* closed when the job ends */
-	struct notice result;
+	struct reply result;
 	struct transfer_control control;
 	atomic_bool patient; /* it is waiting for something that may rightly take any time */
 
@@ -23,7 +23,7 @@ struct job {
 	struct job *next_waiting; /* for a thread */
 };
 
-/* Makes the job known to the calls below. Do so in the order in which orders arrive. */
+/* Makes the job known to the calls below. Do so as each request arrives. */
 void job_begin(struct job *job);
 
 /* Sends the result, with this thread's sentence if @err is set, and frees the job. */
@@ -42,8 +42,8 @@ static inline int job_advise(struct job *job, enum gpuiofs_advice advice, int er
 /* A route_file's ask_cached(), for the job's own file. One question at a time. */
 int job_ask_cached(struct transfer_control *control, uint64_t offset, uint64_t size);
 
-/* Passes on an ORDER_CANCEL or ORDER_CACHED. */
-void job_steer(const struct order *order);
+/* Passes on a REQUEST_CANCEL or REQUEST_CACHED. */
+void job_steer(const struct request *request);
 
 /* Cancels every job, and waits until all have ended. */
 void job_drain(void);
@@ -51,7 +51,7 @@ void job_drain(void);
 /* For how long there has been no job. */
 uint64_t job_idle_ns(void);
 
-void job_send_pulse(void);
+void job_send_heartbeat(void);
 void job_send_log(const char *sentence);
 
 #endif

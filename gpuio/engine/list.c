@@ -34,7 +34,7 @@ static int decode_name(const struct list *list, size_t size, const struct gpuiof
 	return 0;
 }
 
-static int decode_entries(struct list *list, const struct order_transfer *order,
+static int decode_entries(struct list *list, const struct request_transfer *request,
 			  const struct route_memory *buffer)
 {
 	for (size_t i = 0; i < list->count; i++) {
@@ -45,38 +45,38 @@ static int decode_entries(struct list *list, const struct order_transfer *order,
 				  : range_decode(buffer, entry->buffer_offset, entry->file_offset,
 						 entry->size, &list->ranges[i]);
 
-		if (!err && order->shape == SHAPE_NAMES)
-			err = decode_name(list, order->list_size, raw, &list->ranges[i]);
+		if (!err && request->shape == SHAPE_NAMES)
+			err = decode_name(list, request->list_size, raw, &list->ranges[i]);
 		if (err)
 			return fail(err, "entry %zu of the list: %s", i, error_text());
 	}
 	return 0;
 }
 
-int list_decode(const struct order_transfer *order, const struct route_memory *home,
+int list_decode(const struct request_transfer *request, const struct route_memory *home,
 		const struct route_memory *buffer, struct list *out)
 {
 	struct list list = {
-		.stride = order->shape == SHAPE_NAMES ? sizeof(struct gpuiofs_ioc_named)
-						      : sizeof(struct gpuiofs_ioc_range),
-		.count = order->count,
+		.stride = request->shape == SHAPE_NAMES ? sizeof(struct gpuiofs_ioc_named)
+							: sizeof(struct gpuiofs_ioc_range),
+		.count = request->count,
 	};
 	int err;
 
 	if (home->device->ops->kind != DEVICE_HOST)
 		return fail(-EINVAL, "a list must lie in a memfd, not in GPU memory");
-	if (!range_fits(order->list_offset, order->list_size, home->size))
+	if (!range_fits(request->list_offset, request->list_size, home->size))
 		return fail(-EFAULT, "the list lies outside its buffer");
-	if (list.count > order->list_size / list.stride)
+	if (list.count > request->list_size / list.stride)
 		return fail(-EINVAL, "%zu entries do not fit in a list of %" PRIu32 " bytes",
-			    list.count, order->list_size);
+			    list.count, request->list_size);
 
-	list.shared = home->base + order->list_offset;
-	list.copy = malloc(order->list_size + 1);
+	list.shared = home->base + request->list_offset;
+	list.copy = malloc(request->list_size + 1);
 	list.ranges = malloc((list.count + 1) * sizeof(*list.ranges));
 	if (list.copy && list.ranges) {
-		memcpy(list.copy, list.shared, order->list_size);
-		err = decode_entries(&list, order, buffer);
+		memcpy(list.copy, list.shared, request->list_size);
+		err = decode_entries(&list, request, buffer);
 	} else {
 		err = out_of_memory();
 	}

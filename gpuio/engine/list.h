@@ -5,7 +5,7 @@
 #ifndef GPUIO_ENGINE_LIST_H
 #define GPUIO_ENGINE_LIST_H
 
-#include "gpuio/engine/message.h"
+#include "gpuio/protocol/message.h"
 #include "gpuio/route/route.h"
 
 struct list {
@@ -20,8 +20,8 @@ struct list {
 int range_decode(const struct route_memory *buffer, uint64_t buffer_offset, uint64_t file_offset,
 		 uint64_t size, struct range *out);
 
-/* Reads the list that @order describes out of @home. One malformed entry refuses all. */
-int list_decode(const struct order_transfer *order, const struct route_memory *home,
+/* Reads the list that @request describes out of @home. One malformed entry refuses all. */
+int list_decode(const struct request_transfer *request, const struct route_memory *home,
 		const struct route_memory *buffer, struct list *out);
 
 /* Writes each range's outcome back, and frees the list. */

@@ -16,8 +16,8 @@
 #include "gpuio/route/catalog.h"
 #include "gpuio/util/thread.h"
 
-#define PULSES_PER_DEADLINE 8
-#define SWEEP_NS	    (500 * NS_PER_MS)
+#define HEARTBEATS_PER_DEADLINE 8
+#define SWEEP_NS		(500 * NS_PER_MS)
 /* A pause of this length is not one between the calls of a loader. */
 #define IDLE_NS (20 * NS_PER_MS)
 
@@ -98,7 +98,7 @@ static void prepare_process(void)
 	close_range(ENGINE_SOCKET, ENGINE_LIFELINE, CLOSE_RANGE_CLOEXEC);
 }
 
-/* On a thread of its own, since it may wait for a disk or a driver and the pulse must not. */
+/* On a thread of its own, since it may wait for a disk or a driver and the heartbeat must not. */
 static void *keep_house(UNUSED void *arg)
 {
 	for (;;) {
@@ -135,7 +135,7 @@ int main(int argc, char **argv)
 		return EXIT_FAILURE;
 	}
 	for (;;) {
-		sleep_ns(MIN(work_deadline_ms() / PULSES_PER_DEADLINE + 1, 500) * NS_PER_MS);
-		job_send_pulse();
+		sleep_ns(MIN(work_deadline_ms() / HEARTBEATS_PER_DEADLINE + 1, 500) * NS_PER_MS);
+		job_send_heartbeat();
 	}
 }

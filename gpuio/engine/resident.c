@@ -25,7 +25,7 @@ void resident_set_budget(uint64_t bytes)
 	budget = bytes;
 }
 
-void resident_count(struct vitals *out)
+void resident_count(struct usage *out)
 {
 	out->resident_bytes = total_bytes;
 	out->warm_files = total_files;
@@ -146,11 +146,11 @@ static int add(struct job *job, const struct stat *version, struct device *devic
 	}
 	resident->device = device;
 	resident->version = *version;
-	resident->skew = -job->order.warm.aligned_offset % RESIDENT_ALIGNMENT;
+	resident->skew = -job->request.warm.aligned_offset % RESIDENT_ALIGNMENT;
 	resident->piece = -1;
 	resident->filling = resident->listed = true;
 	resident->refs = 2;
-	memcpy(resident->label, job->order.warm.label, sizeof(resident->label));
+	memcpy(resident->label, job->request.warm.label, sizeof(resident->label));
 	DL_APPEND(residents, resident);
 	total_files++;
 	*out = resident;
@@ -285,8 +285,8 @@ void resident_sweep(void)
 
 int resident_describe(struct job *job)
 {
-	struct resident *resident = get_nth(job->order.held_index);
-	struct notice *result = &job->result;
+	struct resident *resident = get_nth(job->request.held_index);
+	struct reply *result = &job->result;
 
 	if (!resident)
 		return fail(-ENODATA, "no more files are kept warm");

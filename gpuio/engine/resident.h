@@ -49,9 +49,9 @@ void resident_evict(dev_t dev, ino_t ino);
 /* Drops the residents of changed and deleted files. Call it regularly. */
 void resident_sweep(void);
 
-/* Answers an ORDER_HELD. */
+/* Answers a REQUEST_HELD. */
 int resident_describe(struct job *job);
 
-void resident_count(struct vitals *out);
+void resident_count(struct usage *out);
 
 #endif

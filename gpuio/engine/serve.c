@@ -1,5 +1,5 @@
 /*
- * Idle threads wait on the socket together. Whichever takes an order runs it, which spares a small
+ * Idle threads wait on the socket together. Whichever takes a request runs it, which spares a small
  * read the wait for another thread to wake.
  */
 #include "gpuio/engine/serve.h"
@@ -13,12 +13,13 @@
 #include "gpuio/engine/work.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
+#include "gpuio/util/wait.h"
 
 #define MAX_THREADS 256
 #define MAX_IDLE    16
 
 static struct {
-	/* Held while receiving, so that no order overtakes the one that it concerns. */
+	/* Held while receiving, so that no request overtakes the one that it concerns. */
 	pthread_mutex_t lock;
 	int epoll;
 	unsigned threads, idle;
@@ -45,7 +46,7 @@ static _Noreturn void shut_down(int status)
 	_exit(status);
 }
 
-/* The last idle thread takes no job: those that run may be waiting for further orders. */
+/* The last idle thread takes no job: those that run may be waiting for further requests. */
 static bool can_spare_thread(void)
 {
 	if (pool.idle == 1 && pool.threads < MAX_THREADS && !thread_start(serve, NULL)) {
@@ -67,26 +68,26 @@ static void refuse(struct job *job, int err)
 	job_end(job, job_advise(job, GPUIOFS_ADVICE_LOCAL, err));
 }
 
-/* With the lock held. Takes one order if there is one, and returns it if it is to run now. */
+/* With the lock held. Takes one request if there is one, and returns it if it is to run now. */
 static struct job *receive(void)
 {
 	struct job *job = pool.spare = pool.spare ?: calloc(1, sizeof(*job));
-	int err = job ? packet_receive(ENGINE_SOCKET, &job->order, sizeof(job->order), &job->fds,
-				       MSG_DONTWAIT)
+	int err = job ? packet_receive(ENGINE_SOCKET, &job->request, sizeof(job->request),
+				       &job->fds, MSG_DONTWAIT)
 		      : -ENOMEM;
 
 	if (err == -EAGAIN)
 		return NULL;
 	if (err && err != -EMFILE)
 		shut_down(err == -EPIPE ? EXIT_SUCCESS : EXIT_FAILURE);
-	if (job->order.type == ORDER_CANCEL || job->order.type == ORDER_CACHED) {
-		job_steer(&job->order);
+	if (job->request.type == REQUEST_CANCEL || job->request.type == REQUEST_CACHED) {
+		job_steer(&job->request);
 		return NULL;
 	}
 	pool.spare = NULL;
 	job_begin(job);
-	/* No order may overtake the first budgets. Later ones can take long, since they unpin. */
-	if (job->order.type == ORDER_CONFIGURE && !pool.configured) {
+	/* No request may overtake the first budgets. Later ones can take long, since they unpin. */
+	if (job->request.type == REQUEST_CONFIGURE && !pool.configured) {
 		pool.configured = true;
 		job_end(job, work_run(job));
 		return NULL;
@@ -186,6 +187,6 @@ int serve_start(void)
 
 	pool.epoll = epoll_create1(EPOLL_CLOEXEC);
 	if (pool.epoll < 0 || epoll_ctl(pool.epoll, EPOLL_CTL_ADD, ENGINE_SOCKET, &readable))
-		return fail_errno("the engine cannot wait for orders");
+		return fail_errno("the engine cannot wait for requests");
 	return thread_start(serve, NULL);
 }

@@ -1,4 +1,4 @@
-/* The threads that take the daemon's orders. */
+/* The threads that take the daemon's requests. */
 #ifndef GPUIO_ENGINE_SERVE_H
 #define GPUIO_ENGINE_SERVE_H
 

@@ -20,7 +20,7 @@ static int look(struct job *job, struct stat *out)
 {
 	if (fstat(job->fds.fd[0], out))
 		return fail_errno("cannot examine the file");
-	if (job->order.transfer.changing) {
+	if (job->request.transfer.changing) {
 		resident_evict(out->st_dev, out->st_ino);
 		return fail(-EBUSY, "the file is open for writing; close it everywhere first");
 	}
@@ -55,7 +55,7 @@ static int fill_copies(struct job *job, struct resident **claims, int count, uin
 	uint64_t turn = count > 1 ? TURN_SIZE : size;
 	int err = 0;
 
-	job->order.transfer.direct &= count == 1;
+	job->request.transfer.direct &= count == 1;
 	for (uint64_t at = 0; at < size && !err; at += turn) {
 		for (int i = 0; i < count && !err; i++) {
 			struct route_memory memory = { claims[i]->device, claims[i]->memory.base,
@@ -106,7 +106,7 @@ static int fill_pages(struct job *job, const struct stat *version, struct device
 	uint64_t size = version->st_size;
 	int err = 0;
 
-	job->order.transfer.direct = false;
+	job->request.transfer.direct = false;
 	for (uint64_t at = 0; at < size && !err; at += FILL_SIZE) {
 		struct range range = { .offset = at, .size = MIN(FILL_SIZE, size - at) };
 
@@ -154,21 +154,22 @@ static int warm_gpus(struct job *job, struct device **devices, size_t count)
 
 int warm_run(struct job *job)
 {
-	const struct order_warm *order = &job->order.warm;
+	const struct request_warm *request = &job->request.warm;
 	struct device *devices[GPUIOFS_IOC_MAX_WARM_GPUS] = { device_host() };
 
-	for (uint32_t i = 0; i < order->count; i++) {
+	for (uint32_t i = 0; i < request->count; i++) {
 		struct route_memory *proof;
-		int err = buffer_get(job, order->buffer_ids[i], &proof);
+		int err = buffer_get(job, request->buffer_ids[i], &proof);
 
 		if (err)
 			return err;
 		devices[i] = proof->device;
 		buffer_put(proof);
-		if (!order->pages && devices[i] == device_host())
+		if (!request->pages && devices[i] == device_host())
 			return fail(-EINVAL, "buffer %u is in host memory, and proves no GPU", i);
 	}
-	return order->pages ? warm_pages(job, devices[0]) : warm_gpus(job, devices, order->count);
+	return request->pages ? warm_pages(job, devices[0])
+			      : warm_gpus(job, devices, request->count);
 }
 
 static int send_piece(struct job *job, const struct resident *resident)
@@ -187,7 +188,7 @@ static int send_copy(struct job *job, const struct resident *resident)
 {
 	size_t size = resident->skew + resident->version.st_size;
 	struct route_memory *target;
-	int err = buffer_get(job, job->order.transfer.buffer_id, &target);
+	int err = buffer_get(job, job->request.transfer.buffer_id, &target);
 
 	if (err)
 		return err;
@@ -206,7 +207,7 @@ static int send_copy(struct job *job, const struct resident *resident)
 
 int map_run(struct job *job)
 {
-	const struct order_map *order = &job->order.map;
+	const struct request_map *request = &job->request.map;
 	struct resident *resident = NULL;
 	struct device *device;
 	struct stat version;
@@ -214,8 +215,8 @@ int map_run(struct job *job)
 
 	if (err)
 		return err;
-	if (!device_find(order->runtime == GPUIOFS_RUNTIME_HIP ? DEVICE_HIP : DEVICE_CUDA,
-			 order->uuid, order->pci, &device))
+	if (!device_find(request->runtime == GPUIOFS_RUNTIME_HIP ? DEVICE_HIP : DEVICE_CUDA,
+			 request->uuid, request->pci, &device))
 		err = resident_get(job, &version, device, &resident);
 	if (err)
 		return err;
@@ -225,9 +226,9 @@ int map_run(struct job *job)
 	job->result.span = resident->memory.size;
 	job->result.offset = resident->skew;
 	job->result.size = version.st_size;
-	if (order->delivery == GPUIOFS_DELIVER_DESCRIPTOR)
+	if (request->delivery == GPUIOFS_DELIVER_DESCRIPTOR)
 		err = send_piece(job, resident);
-	else if (order->delivery == GPUIOFS_DELIVER_COPY)
+	else if (request->delivery == GPUIOFS_DELIVER_COPY)
 		err = send_copy(job, resident);
 	resident_put(resident);
 	return err;

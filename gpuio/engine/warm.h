@@ -1,4 +1,4 @@
-/* The orders that make files resident, and that hand them out. */
+/* The requests that make files resident, and that hand them out. */
 #ifndef GPUIO_ENGINE_WARM_H
 #define GPUIO_ENGINE_WARM_H
 

@@ -20,19 +20,19 @@ uint64_t work_deadline_ms(void)
 
 static struct transfer transfer_of(struct job *job, struct route_memory *memory, unsigned flags)
 {
-	const struct order_transfer *order = &job->order.transfer;
+	const struct request_transfer *request = &job->request.transfer;
 
 	return (struct transfer){
-		.flags = (order->p2p ? flags : flags & ~TRANSFER_P2P) | TRANSFER_CONFINED |
-			 (order->write ? TRANSFER_WRITE : 0) |
-			 (order->require_p2p ? TRANSFER_REQUIRE_P2P : 0),
+		.flags = (request->p2p ? flags : flags & ~TRANSFER_P2P) | TRANSFER_CONFINED |
+			 (request->write ? TRANSFER_WRITE : 0) |
+			 (request->require_p2p ? TRANSFER_REQUIRE_P2P : 0),
 		.file = {
 			.fd = job->fds.fd[0],
 			.direct_fd = job->fds.count > 1 ? job->fds.fd[1] : -1,
-			.direct = order->direct,
-			.changing = order->changing,
-			.align = order->align,
-			.write_limit = order->write_limit,
+			.direct = request->direct,
+			.changing = request->changing,
+			.align = request->align,
+			.write_limit = request->write_limit,
 			.ask_cached = job_ask_cached,
 		},
 		.memory = memory,
@@ -43,7 +43,7 @@ static struct transfer transfer_of(struct job *job, struct route_memory *memory,
 /* The descriptors lack O_SYNC: one flush at the end promises the same, and costs far less. */
 static int make_durable(struct job *job)
 {
-	int sync = job->order.transfer.sync, fd = job->fds.fd[0];
+	int sync = job->request.transfer.sync, fd = job->fds.fd[0];
 
 	if (!sync || !job->result.status.done)
 		return 0;
@@ -64,8 +64,8 @@ int work_move(struct job *job, struct route_memory *memory, struct range *ranges
 
 	transfer.ranges = ranges;
 	transfer.count = count;
-	err = job->order.transfer.shape == SHAPE_NAMES ? route_read_named(&transfer)
-						       : route_transfer(&transfer);
+	err = job->request.transfer.shape == SHAPE_NAMES ? route_read_named(&transfer)
+							 : route_transfer(&transfer);
 	for (size_t i = 0; i < count; i++)
 		status->done += ranges[i].done;
 	for (int i = 0; i < GPUIOFS_ROUTES; i++)
@@ -76,10 +76,10 @@ int work_move(struct job *job, struct route_memory *memory, struct range *ranges
 
 static int run_range(struct job *job, struct route_memory *memory)
 {
-	const struct order_transfer *order = &job->order.transfer;
+	const struct request_transfer *request = &job->request.transfer;
 	struct range range;
-	int err =
-		range_decode(memory, order->buffer_offset, order->file_offset, order->size, &range);
+	int err = range_decode(memory, request->buffer_offset, request->file_offset, request->size,
+			       &range);
 
 	if (err)
 		return err;
@@ -92,11 +92,11 @@ static int run_list(struct job *job, struct route_memory *memory)
 	struct gpuiofs_ioc_status *status = &job->result.status;
 	struct route_memory *home;
 	struct list list;
-	int err = buffer_get(job, job->order.transfer.list_id, &home);
+	int err = buffer_get(job, job->request.transfer.list_id, &home);
 
 	if (err)
 		return err;
-	err = list_decode(&job->order.transfer, home, memory, &list);
+	err = list_decode(&job->request.transfer, home, memory, &list);
 	if (!err) {
 		/* The entries have their own errors. The first one's sentence goes along. */
 		int first = work_move(job, memory, list.ranges, list.count, ALL_ROUTES);
@@ -113,12 +113,12 @@ static int run_list(struct job *job, struct route_memory *memory)
 static int run_transfer(struct job *job)
 {
 	struct route_memory *memory;
-	int err = buffer_get(job, job->order.transfer.buffer_id, &memory);
+	int err = buffer_get(job, job->request.transfer.buffer_id, &memory);
 
 	if (err)
 		return err;
-	err = job->order.transfer.shape == SHAPE_RANGE ? run_range(job, memory)
-						       : run_list(job, memory);
+	err = job->request.transfer.shape == SHAPE_RANGE ? run_range(job, memory)
+							 : run_list(job, memory);
 	buffer_put(memory);
 	if (err != -ENOMEM)
 		return err;
@@ -129,31 +129,31 @@ static int run_transfer(struct job *job)
 
 int work_run(struct job *job)
 {
-	const struct order *order = &job->order;
+	const struct request *request = &job->request;
 
-	switch (order->type) {
-	case ORDER_IMPORT:
+	switch (request->type) {
+	case REQUEST_IMPORT:
 		return buffer_import(job);
-	case ORDER_RELEASE:
+	case REQUEST_RELEASE:
 		return buffer_release(job);
-	case ORDER_TRANSFER:
+	case REQUEST_TRANSFER:
 		return run_transfer(job);
-	case ORDER_WARM:
+	case REQUEST_WARM:
 		return warm_run(job);
-	case ORDER_MAP:
+	case REQUEST_MAP:
 		return map_run(job);
-	case ORDER_HELD:
+	case REQUEST_HELD:
 		return resident_describe(job);
-	case ORDER_EVICT:
-		resident_evict(order->evict.dev, order->evict.ino);
-		catalog_evict(order->evict.dev, order->evict.ino);
+	case REQUEST_EVICT:
+		resident_evict(request->evict.dev, request->evict.ino);
+		catalog_evict(request->evict.dev, request->evict.ino);
 		return 0;
-	case ORDER_CONFIGURE:
-		deadline_ms = order->configure.deadline_ms;
-		resident_set_budget(order->configure.resident_budget);
-		window_set_budget(order->configure.pin_budget);
+	case REQUEST_CONFIGURE:
+		deadline_ms = request->configure.deadline_ms;
+		resident_set_budget(request->configure.resident_budget);
+		window_set_budget(request->configure.pin_budget);
 		return 0;
 	default:
-		return fail(-EPROTO, "the engine does not know order %u", order->type);
+		return fail(-EPROTO, "the engine does not know request %u", request->type);
 	}
 }

@@ -1,4 +1,4 @@
-/* Carries out the daemon's orders. */
+/* Carries out the daemon's requests. */
 #ifndef GPUIO_ENGINE_WORK_H
 #define GPUIO_ENGINE_WORK_H
 
@@ -11,7 +11,7 @@ int work_run(struct job *job);
 int work_move(struct job *job, struct route_memory *memory, struct range *ranges, size_t count,
 	      unsigned flags);
 
-/* How long the daemon lets an order make no progress. */
+/* How long the daemon lets a request make no progress. */
 uint64_t work_deadline_ms(void);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "gpuio/route/crew.h"
 #include "gpuio/util/thread.h"
+#include "gpuio/util/wait.h"
 
 #define TRAY_PIECES 64
 /* How the owner waits for the team or the link, once there is nothing left for it to fill. */

@@ -5,6 +5,7 @@
 
 #include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
+#include "gpuio/util/wait.h"
 
 #define MAX_THREADS 48
 #define LINGER_NS   (10 * NS_PER_S)

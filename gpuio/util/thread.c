@@ -10,10 +10,6 @@
 #include "gpuio/util/cgroup.h"
 #include "gpuio/util/error.h"
 
-#define SHORT_REQUEST_NS (2 * NS_PER_MS)
-#define POLL_NS		 (400 * NS_PER_US)
-#define POLL_PROCESSORS	 8
-
 static int create(pthread_t *thread, void *(*run)(void *), void *arg)
 {
 	sigset_t all, saved;
@@ -75,21 +71,4 @@ unsigned processor_count(void)
 	if (!count)
 		count = count_processors();
 	return count;
-}
-
-uint64_t poll_deadline(uint64_t request_began)
-{
-	uint64_t now = now_ns();
-
-	if (now - request_began > SHORT_REQUEST_NS || processor_count() < POLL_PROCESSORS)
-		return 0;
-	return now + POLL_NS;
-}
-
-bool keep_polling(uint64_t deadline)
-{
-	if (now_ns() >= deadline)
-		return false;
-	sched_yield();
-	return true;
 }

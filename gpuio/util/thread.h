@@ -41,13 +41,4 @@ void sleep_ns(uint64_t ns);
 /* How many processors this process may use, by its affinity and its cgroup's quota. */
 unsigned processor_count(void);
 
-/*
- * Waking a thread on an idle processor takes longer than a small read. So after a short request, a
- * thread polls for the next until the time that this returns, if there are processors to spare.
- */
-uint64_t poll_deadline(uint64_t request_began);
-
-/* False once @deadline has passed. Until then it lets any other thread have this processor. */
-bool keep_polling(uint64_t deadline);
-
 #endif

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "gpuio/device/library.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/numa.h"
 #include "mount-helpers/doctor/doctor.h"
 #include "mount-helpers/doctor/sysfs.h"
 #include "mount-helpers/output.h"

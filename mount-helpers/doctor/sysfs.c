@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpuio/device/library.h"
+#include "gpuio/util/numa.h"
 
 FILE *sysfs_open(const char *format, ...)
 {

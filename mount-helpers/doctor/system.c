@@ -8,8 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "gpuio/device/library.h"
 #include "gpuio/util/base.h"
+#include "gpuio/util/numa.h"
 #include "mount-helpers/doctor/doctor.h"
 #include "mount-helpers/doctor/sysfs.h"
 #include "mount-helpers/output.h"

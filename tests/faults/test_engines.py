@@ -238,13 +238,13 @@ def test_an_engine_that_cannot_start_costs_one_warning(host, scratch, script, ca
 IMPOSTOR = """#!{python} -S
 import os, socket, struct
 line = socket.socket(fileno=3)
-def notice(kind, tag, error=0, advice=0, text=b""):
-    return struct.pack("<I4xQ80x80xiI40x256s", kind, tag, error, advice, text)
+def reply(kind, tag, error=0, advice=0, text=b""):
+    return struct.pack("<I4xQ112x80xiI40x256s", kind, tag, error, advice, text)
 def next_tag():
     return struct.unpack("<8xQ", line.recv(16) or os._exit(0))[0]
-line.send(notice(0, next_tag()))
+line.send(reply(0, next_tag()))
 tag = next_tag()
-line.send(notice(3, 0, text=b"two\\nlines \\x1b[31m\\xff".ljust(256, b"x")))
+line.send(reply(3, 0, text=b"two\\nlines \\x1b[31m\\xff".ljust(256, b"x")))
 {lie}
 while True:
     next_tag()
@@ -255,13 +255,13 @@ while True:
     "lie, verdict",
     [
         ("line.send(b'short')", "malformed"),
-        ("line.send(notice(0, tag) + b'long')", "malformed"),
-        ("line.send(notice(99, tag))", "malformed"),
-        ("line.send(notice(0, tag, error=-5))", "malformed"),
-        ("line.send(notice(0, tag, error=512))", "malformed"),
-        ("line.send(notice(0, tag, advice=9))", "malformed"),
-        ("socket.send_fds(line, [notice(0, tag + 999)], [0] * 99)", "was not given"),
-        ("line.send(notice(0, tag - 1))", "was not given"),
+        ("line.send(reply(0, tag) + b'long')", "malformed"),
+        ("line.send(reply(99, tag))", "malformed"),
+        ("line.send(reply(0, tag, error=-5))", "malformed"),
+        ("line.send(reply(0, tag, error=512))", "malformed"),
+        ("line.send(reply(0, tag, advice=9))", "malformed"),
+        ("socket.send_fds(line, [reply(0, tag + 999)], [0] * 99)", "was not given"),
+        ("line.send(reply(0, tag - 1))", "was not given"),
     ],
 )
 def test_the_daemon_trusts_no_message_of_an_engine(host, scratch, lie, verdict):
@@ -276,7 +276,7 @@ def test_the_daemon_trusts_no_message_of_an_engine(host, scratch, lie, verdict):
 
 def registered_with_impostor(host, scratch, then):
     """A file and a buffer id. The engine runs `then` on the next order, whose tag is `tag`."""
-    lie = f"line.send(notice(0, tag))\ntag = next_tag()\n{then}\nos._exit(0)"
+    lie = f"line.send(reply(0, tag))\ntag = next_tag()\n{then}\nos._exit(0)"
     replace_engine(host, scratch, IMPOSTOR.format(python=sys.executable, lie=lie))
     file, memfd = host.file(DATA), lib.sealed_memfd(SIZE)
     host.cleanup.callback(os.close, memfd)
@@ -284,22 +284,22 @@ def registered_with_impostor(host, scratch, then):
 
 
 def test_an_engine_cannot_fill_the_daemon_with_unread_answers(host, scratch):
-    flood = "for _ in range(20_000): line.send(notice(2, tag))"
+    flood = "for _ in range(20_000): line.send(reply(2, tag))"
     file, buffer = registered_with_impostor(host, scratch, flood)
     with fails(errno.EOWNERDEAD):
         lib.ioctl(file.fd, "read", buffer_id=buffer, size=SIZE)
-    assert "does not read its orders" in host.mount.log
+    assert "does not read its requests" in host.mount.log
 
 
 @pytest.mark.parametrize("error", [errno.ENOTCONN, errno.ENOTTY])
 def test_an_engine_cannot_make_the_daemon_seem_absent(host, scratch, error):
-    file, buffer = registered_with_impostor(host, scratch, f"line.send(notice(0, tag, {error}))")
+    file, buffer = registered_with_impostor(host, scratch, f"line.send(reply(0, tag, {error}))")
     with fails(errno.EIO):
         lib.ioctl(file.fd, "read", buffer_id=buffer, size=SIZE)
 
 
 def test_an_eviction_that_an_engine_refuses_is_a_failure(host, scratch):
-    refuse = f"line.send(notice(0, tag, {errno.EAGAIN}, text=b'out of threads'))"
+    refuse = f"line.send(reply(0, tag, {errno.EAGAIN}, text=b'out of threads'))"
     file, _ = registered_with_impostor(host, scratch, refuse)
     with fails(errno.EAGAIN, "out of threads"):
         lib.ioctl(file.fd, "evict")
@@ -313,8 +313,8 @@ def test_an_eviction_is_content_with_an_engines_death(host, scratch):
 LINGERER = """#!{python} -S
 import socket, struct, time
 line = socket.socket(fileno=3)
-while order := line.recv(16):
-    line.send(struct.pack("<8x8s464x", order[8:]))
+while request := line.recv(16):
+    line.send(struct.pack("<8x8s496x", request[8:]))
 time.sleep(60)
 """
 

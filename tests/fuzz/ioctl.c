@@ -38,7 +38,7 @@ static bool refusal(int err)
 	return false;
 }
 
-static void check_import(const struct gpuiofs_ioc_register *in, const struct order_import *out)
+static void check_import(const struct gpuiofs_ioc_register *in, const struct request_import *out)
 {
 	bool vmm = out->memory == GPUIOFS_MEMORY_CUDA_VMM;
 	bool memfd = out->memory == GPUIOFS_MEMORY_MEMFD;
@@ -83,16 +83,16 @@ static void check_range(const struct gpuiofs_ioc_range *asked, const struct rout
 	REQUIRE(!range->done && !range->error);
 }
 
-static bool try_range(const struct gpuiofs_ioc_io *in, const struct order_transfer *order,
+static bool try_range(const struct gpuiofs_ioc_io *in, const struct request_transfer *request,
 		      const struct scene *scene)
 {
 	struct gpuiofs_ioc_range asked = { in->buffer_offset, in->file_offset, .size = in->size };
 	struct range range;
-	int err = range_decode(&scene->buffer, order->buffer_offset, order->file_offset,
-			       order->size, &range);
+	int err = range_decode(&scene->buffer, request->buffer_offset, request->file_offset,
+			       request->size, &range);
 
 	REQUIRE_CLEAN(in, IO_FLAGS);
-	REQUIRE(order->shape == SHAPE_RANGE && order->buffer_id == in->buffer_id);
+	REQUIRE(request->shape == SHAPE_RANGE && request->buffer_id == in->buffer_id);
 	REQUIRE(!err == is_inside(&asked, &scene->buffer));
 	if (err)
 		return refusal(err);
@@ -101,19 +101,19 @@ static bool try_range(const struct gpuiofs_ioc_io *in, const struct order_transf
 }
 
 /* Checks the entry against what the client wrote, and gives it an outcome. */
-static void run_entry(const struct order_transfer *order, const struct scene *scene,
+static void run_entry(const struct request_transfer *request, const struct scene *scene,
 		      const struct list *list, size_t index, uint8_t *expected)
 {
-	const uint8_t *before = scene->home_before + order->list_offset;
+	const uint8_t *before = scene->home_before + request->list_offset;
 	struct range *range = &list->ranges[index];
 	struct gpuiofs_ioc_named entry = { 0 };
 
 	memcpy(&entry, before + index * list->stride, list->stride);
 	check_range(&entry.range, &scene->buffer, range);
-	if (order->shape == SHAPE_NAMES) {
+	if (request->shape == SHAPE_NAMES) {
 		size_t length = strlen(range->name) + 1;
 
-		REQUIRE(!entry.reserved && entry.name_offset + length <= order->list_size);
+		REQUIRE(!entry.reserved && entry.name_offset + length <= request->list_size);
 		REQUIRE(!memcmp(range->name, before + entry.name_offset, length));
 	} else {
 		REQUIRE(!range->name);
@@ -122,20 +122,20 @@ static void run_entry(const struct order_transfer *order, const struct scene *sc
 	entry.file_size = range->file_size = index + 1;
 	entry.range.error = index % 2 ? EIO : 0;
 	range->error = -entry.range.error;
-	memcpy(expected + order->list_offset + index * list->stride, &entry, list->stride);
+	memcpy(expected + request->list_offset + index * list->stride, &entry, list->stride);
 }
 
-static bool try_list(const struct gpuiofs_ioc_list *in, const struct order_transfer *order,
+static bool try_list(const struct gpuiofs_ioc_list *in, const struct request_transfer *request,
 		     const struct scene *scene)
 {
 	const struct route_memory *home = &scene->home;
 	uint8_t *expected;
 	struct list list;
-	int err = list_decode(order, home, &scene->buffer, &list);
+	int err = list_decode(request, home, &scene->buffer, &list);
 
-	REQUIRE_CLEAN(in, order->shape == SHAPE_NAMES ? 0 : IO_FLAGS);
-	REQUIRE(order->buffer_id == in->buffer_id && order->list_id == in->list_id);
-	REQUIRE(order->list_size <= GPUIOFS_IOC_MAX_LIST_SIZE);
+	REQUIRE_CLEAN(in, request->shape == SHAPE_NAMES ? 0 : IO_FLAGS);
+	REQUIRE(request->buffer_id == in->buffer_id && request->list_id == in->list_id);
+	REQUIRE(request->list_size <= GPUIOFS_IOC_MAX_LIST_SIZE);
 	REQUIRE(!memcmp(home->base, scene->home_before, home->size));
 	if (err)
 		return refusal(err);
@@ -149,7 +149,7 @@ static bool try_list(const struct gpuiofs_ioc_list *in, const struct order_trans
 	memset(home->base, 0xff, home->size);
 	memset(expected, 0xff, home->size);
 	for (size_t i = 0; i < list.count; i++)
-		run_entry(order, scene, &list, i, expected);
+		run_entry(request, scene, &list, i, expected);
 	list_finish(&list);
 	REQUIRE(!memcmp(home->base, expected, home->size));
 	free(expected);
@@ -157,69 +157,69 @@ static bool try_list(const struct gpuiofs_ioc_list *in, const struct order_trans
 }
 
 static bool try_transfer(unsigned command, const union ioctl_argument *in,
-			 const struct order_transfer *order, const struct scene *scene)
+			 const struct request_transfer *request, const struct scene *scene)
 {
-	REQUIRE(order->write == (command == GPUIOFS_IOC_WRITE || command == GPUIOFS_IOC_WRITEV));
-	REQUIRE((order->shape == SHAPE_NAMES) == (command == GPUIOFS_IOC_READ_FILES));
+	REQUIRE(request->write == (command == GPUIOFS_IOC_WRITE || command == GPUIOFS_IOC_WRITEV));
+	REQUIRE((request->shape == SHAPE_NAMES) == (command == GPUIOFS_IOC_READ_FILES));
 	/* These are for the daemon to say. */
-	REQUIRE(!order->p2p && !order->changing && !order->sync && !order->write_limit);
+	REQUIRE(!request->p2p && !request->changing && !request->sync && !request->write_limit);
 	if (command == GPUIOFS_IOC_READ || command == GPUIOFS_IOC_WRITE)
-		return try_range(&in->io, order, scene);
-	return try_list(&in->list, order, scene);
+		return try_range(&in->io, request, scene);
+	return try_list(&in->list, request, scene);
 }
 
-static void check_warm(const struct gpuiofs_ioc_warm *in, const struct order *order)
+static void check_warm(const struct gpuiofs_ioc_warm *in, const struct request *request)
 {
 	REQUIRE_CLEAN(in, GPUIOFS_IOC_WARM_PAGES);
-	REQUIRE_TERMINATED(order->warm.label);
-	REQUIRE(order->warm.count && order->warm.count <= ARRAY_SIZE(order->warm.buffer_ids));
-	REQUIRE(!order->warm.pages || order->warm.count == 1);
-	REQUIRE(!order->transfer.write && order->transfer.buffer_id == in->buffer_ids[0]);
+	REQUIRE_TERMINATED(request->warm.label);
+	REQUIRE(request->warm.count && request->warm.count <= ARRAY_SIZE(request->warm.buffer_ids));
+	REQUIRE(!request->warm.pages || request->warm.count == 1);
+	REQUIRE(!request->transfer.write && request->transfer.buffer_id == in->buffer_ids[0]);
 }
 
-static void check_map(const struct gpuiofs_ioc_map *in, const struct order *order)
+static void check_map(const struct gpuiofs_ioc_map *in, const struct request *request)
 {
 	REQUIRE_CLEAN(in, 0);
-	REQUIRE_TERMINATED(order->map.pci);
-	REQUIRE(order->map.runtime == GPUIOFS_RUNTIME_HIP ||
-		order->map.runtime == GPUIOFS_RUNTIME_CUDA);
-	REQUIRE(order->map.delivery <= GPUIOFS_DELIVER_COPY);
-	REQUIRE(!order->transfer.write && order->transfer.buffer_id == in->buffer_id);
+	REQUIRE_TERMINATED(request->map.pci);
+	REQUIRE(request->map.runtime == GPUIOFS_RUNTIME_HIP ||
+		request->map.runtime == GPUIOFS_RUNTIME_CUDA);
+	REQUIRE(request->map.delivery <= GPUIOFS_DELIVER_COPY);
+	REQUIRE(!request->transfer.write && request->transfer.buffer_id == in->buffer_id);
 }
 
 static bool try_ioctl(unsigned command, union ioctl_argument *in, const struct scene *scene)
 {
-	struct order order;
+	struct request request;
 	int err;
 
-	memset(&order, 0, sizeof(order));
-	err = ioctl_decode(command, in, &order);
+	memset(&request, 0, sizeof(request));
+	err = ioctl_decode(command, in, &request);
 	REQUIRE((err == -ENOTTY) == !ioctl_has_status(command));
 	if (err)
 		return refusal(err);
-	REQUIRE(!order.tag);
-	switch (order.type) {
-	case ORDER_TRANSFER:
-		return try_transfer(command, in, &order.transfer, scene);
-	case ORDER_IMPORT:
-		check_import(&in->reg, &order.import);
+	REQUIRE(!request.tag);
+	switch (request.type) {
+	case REQUEST_TRANSFER:
+		return try_transfer(command, in, &request.transfer, scene);
+	case REQUEST_IMPORT:
+		check_import(&in->reg, &request.import);
 		return true;
-	case ORDER_WARM:
-		check_warm(&in->warm, &order);
+	case REQUEST_WARM:
+		check_warm(&in->warm, &request);
 		return true;
-	case ORDER_MAP:
-		check_map(&in->map, &order);
+	case REQUEST_MAP:
+		check_map(&in->map, &request);
 		return true;
-	case ORDER_RELEASE:
+	case REQUEST_RELEASE:
 		REQUIRE_CLEAN(&in->unreg, 0);
-		REQUIRE(order.release_id == in->unreg.id);
+		REQUIRE(request.release_id == in->unreg.id);
 		return true;
-	case ORDER_HELD:
+	case REQUEST_HELD:
 		REQUIRE_CLEAN(&in->held, 0);
 		return true;
 	default:
-		/* No client can configure an engine or steer another's order. */
-		REQUIRE(order.type == ORDER_EVICT);
+		/* No client can configure an engine or steer another's request. */
+		REQUIRE(request.type == REQUEST_EVICT);
 		REQUIRE_CLEAN(&in->evict, GPUIOFS_IOC_EVICT_PAGES);
 		return true;
 	}

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Builds the fuzzers with Clang, in $GPUIOFS_BUILD-fuzz, and runs them one after another.
 #
-# Usage: tests/fuzz/run.sh [SECONDS [ioctl|notice|options]...]
+# Usage: tests/fuzz/run.sh [SECONDS [ioctl|reply|options]...]
 #
 # With SECONDS, each runs that long and keeps its corpus for the next time. Without, each makes a
 # fixed number of runs from its seeds alone, with a fixed random seed.
@@ -11,7 +11,7 @@ cd "$(dirname "$0")/../.."
 build=${GPUIOFS_BUILD:-$PWD/build}-fuzz
 seconds=${1-}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(ioctl notice options)
+((${#targets[@]})) || targets=(ioctl reply options)
 
 if [[ ! $seconds =~ ^([1-9][0-9]*)?$ ]]; then
 	sed -n '2,/^[^#]/s/^# \?//p' tests/fuzz/run.sh >&2

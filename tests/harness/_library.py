@@ -257,7 +257,9 @@ Engine = struct(
     staging_bytes=c_uint64,
     cpu_ns=c_uint64,
     clients=c_uint32,
-    reserved=c_uint32 * 3,
+    pin=c_uint32,
+    pin_cause=c_uint32,
+    reserved=c_uint32 * 1,
 )
 _COUNTERS = """uptime_ns cpu_ns bytes_read bytes_written reads writes errors buffers pin_budget
     resident_budget engine_starts engine_failures"""
@@ -268,7 +270,11 @@ Stats = struct(
     latency=c_uint64 * 40,
     latency_sum_ns=c_uint64,
     engine_count=c_uint32,
-    reserved=c_uint32 * 37,
+    pin=c_uint32,
+    copy_bytes=c_uint64,
+    view_bytes=c_uint64,
+    resident_idle_ms=c_uint64,
+    reserved=c_uint32 * 30,
     engines=Engine * 128,
 )
 Warm = struct(

@@ -8,14 +8,14 @@
 #include "gpuio/util/packet.h"
 #include "tests/fuzz/fuzz.h"
 
-static int receive(const uint8_t *data, size_t size, struct notice *notice)
+static int receive(const uint8_t *data, size_t size, struct reply *reply)
 {
 	static int ends[2] = { -1, -1 };
 
 	if (ends[0] < 0)
 		REQUIRE(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
 	REQUIRE(send(ends[0], data, size, MSG_DONTWAIT) == (ssize_t)size);
-	return packet_receive(ends[1], notice, sizeof(*notice), NULL, MSG_DONTWAIT);
+	return packet_receive(ends[1], reply, sizeof(*reply), NULL, MSG_DONTWAIT);
 }
 
 /* It ends within its field, holds no control character, and has lost nothing that was printable. */
@@ -49,16 +49,16 @@ static void check_status(const struct gpuiofs_ioc_status *sent,
 
 bool try_input(const uint8_t *data, size_t size)
 {
-	struct notice sent, kept;
+	struct reply sent, kept;
 	int err = receive(data, size, &kept);
 
 	REQUIRE(!err == (size == sizeof(kept)));
 	if (err)
 		return false;
 	memcpy(&sent, data, size);
-	if (!notice_sanitize(&kept))
+	if (!reply_sanitize(&kept))
 		return false;
-	REQUIRE(kept.type == sent.type && kept.type <= NOTICE_LOG);
+	REQUIRE(kept.type == sent.type && kept.type <= REPLY_LOG);
 	REQUIRE(kept.tag == sent.tag && kept.stalled_ms == sent.stalled_ms);
 	check_status(&sent.status, &kept.status);
 	check_text(sent.pci, kept.pci, sizeof(kept.pci));
@@ -67,13 +67,13 @@ bool try_input(const uint8_t *data, size_t size)
 
 void make_seeds(void)
 {
-	static const struct notice seeds[] = {
-		{ NOTICE_RESULT, .tag = 1, .status = { .done = MIB } },
-		{ NOTICE_RESULT, .tag = 2, .pci = "0000:3b:00.0", .status = { .message = "a\nb" } },
-		{ NOTICE_RESULT, .status = { .error = ENOTCONN, .advice = GPUIOFS_ADVICE_LOCAL } },
-		{ NOTICE_PULSE, .vitals = { .pinned_bytes = GIB }, .stalled_ms = 100 },
-		{ NOTICE_ASK_CACHED, .tag = 3, .offset = GIB, .size = MIB },
-		{ NOTICE_LOG, .status = { .message = "\033[2Jio_uring is unavailable" } },
+	static const struct reply seeds[] = {
+		{ REPLY_RESULT, .tag = 1, .status = { .done = MIB } },
+		{ REPLY_RESULT, .tag = 2, .pci = "0000:3b:00.0", .status = { .message = "a\nb" } },
+		{ REPLY_RESULT, .status = { .error = ENOTCONN, .advice = GPUIOFS_ADVICE_LOCAL } },
+		{ REPLY_HEARTBEAT, .usage = { .pinned_bytes = GIB }, .stalled_ms = 100 },
+		{ REPLY_ASK_CACHED, .tag = 3, .offset = GIB, .size = MIB },
+		{ REPLY_LOG, .status = { .message = "\033[2Jio_uring is unavailable" } },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(seeds); i++)

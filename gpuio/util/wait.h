@@ -1,0 +1,29 @@
+/*
+ * How a thread waits for something that is likely to come soon: it polls for a moment, and then
+ * sleeps. Waking a thread on an idle processor takes longer than a small read.
+ */
+#ifndef GPUIO_UTIL_WAIT_H
+#define GPUIO_UTIL_WAIT_H
+
+#include <semaphore.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define WAIT_FOREVER UINT64_MAX
+
+/*
+ * Until when a thread should poll for the next request, having just finished one. 0 if that one
+ * was long, or if there are no processors to spare.
+ */
+uint64_t poll_deadline(uint64_t request_began);
+
+/* False once @deadline has passed. Until then it lets any other thread have this processor. */
+bool keep_polling(uint64_t deadline);
+
+/*
+ * Takes one post of @wakeup, polling until @poll_until and sleeping until @deadline, which are
+ * times of now_ns(). False if none came. It orders no memory: read the news under its own lock.
+ */
+bool wait_for(sem_t *wakeup, uint64_t poll_until, uint64_t deadline);
+
+#endif
