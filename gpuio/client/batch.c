@@ -2,7 +2,6 @@
 
 #include "gpuio/client/group.h"
 #include "gpuio/client/view.h"
-#include "gpuio/route/crew.h"
 
 /* Groups at a time: while one buffer is being imported, another is being filled. */
 #define GROUPS_AT_ONCE 4
@@ -66,19 +65,19 @@ static size_t sort_ranges(struct range *ranges, size_t count)
 }
 
 struct groups {
-	struct crew_task task;
+	struct work work;
 	struct group *all;
 	size_t count;
 	atomic_size_t next;
 };
 
 /* Memory that stays in this process needs no group for each allocation. */
-static bool joins(const struct group *last, const struct place *place)
+static bool joins(const struct group *last, const struct buffer_ref *buffer)
 {
-	const struct memory *a = &last->place.memory, *b = &place->memory;
+	const struct memory *a = &last->buffer.memory, *b = &buffer->memory;
 
-	return !last->place.region && !last->place.registration && !place->region &&
-	       !place->registration && a->device == b->device && a->kind == b->kind &&
+	return !last->buffer.exported && !last->buffer.registration && !buffer->exported &&
+	       !buffer->registration && a->device == b->device && a->kind == b->kind &&
 	       (!last->batch->file->mount_id ||
 		(a->kind != MEMORY_DEVICE && a->kind != MEMORY_VMM));
 }
@@ -89,38 +88,38 @@ static void form_groups(struct batch *batch, struct range *ranges, size_t count,
 	struct group *last = NULL;
 
 	for (struct range *range = ranges; range < ranges + count; range++) {
-		struct place place;
+		struct buffer_ref buffer;
 		int err = batch->write ? 0 : view_check_writable(range->ptr, range->size);
 
-		if (!err && last && place_covers(&last->place, range->ptr, range->size)) {
+		if (!err && last && buffer_covers(&last->buffer, range->ptr, range->size)) {
 			last->count++;
-		} else if (err || (err = place_get(range->ptr, range->size, &place))) {
+		} else if (err || (err = buffer_get(range->ptr, range->size, &buffer))) {
 			range->error = batch_fail(batch, err);
 			last = NULL;
-		} else if (last && joins(last, &place)) {
-			range->allocation = place_on_host(&place) ? NULL : place.memory.base;
+		} else if (last && joins(last, &buffer)) {
+			range->allocation = buffer_on_host(&buffer) ? NULL : buffer.memory.base;
 			last->count++;
 		} else {
 			last = &groups->all[groups->count++];
-			*last = (struct group){ batch, place, range, 1 };
+			*last = (struct group){ batch, buffer, range, 1 };
 		}
 	}
 }
 
-static void run_groups(struct crew_task *task)
+static void run_groups(struct work *work)
 {
-	struct groups *groups = container_of(task, struct groups, task);
+	struct groups *groups = container_of(work, struct groups, work);
 	size_t i;
 
 	while ((i = groups->next++) < groups->count) {
 		group_run(&groups->all[i]);
-		place_put(&groups->all[i].place);
+		buffer_put(&groups->all[i].buffer);
 	}
 }
 
 void batch_run(struct batch *batch, struct range *ranges, size_t count)
 {
-	struct groups groups = { .task.help = run_groups };
+	struct groups groups = { .work.run = run_groups };
 	size_t pending = sort_ranges(ranges, count);
 	struct group only;
 
@@ -132,9 +131,11 @@ void batch_run(struct batch *batch, struct range *ranges, size_t count)
 	}
 	form_groups(batch, ranges, pending, &groups);
 	if (groups.count > 1)
-		crew_recruit(&groups.task, MIN(groups.count, GROUPS_AT_ONCE) - 1);
-	run_groups(&groups.task);
-	crew_dismiss(&groups.task);
+		workqueue_recruit(context_workers(), &groups.work,
+				  MIN(groups.count, GROUPS_AT_ONCE) - 1);
+	run_groups(&groups.work);
+	if (groups.count > 1)
+		workqueue_withdraw(context_workers(), &groups.work);
 	if (groups.all != &only)
 		free(groups.all);
 	for (size_t i = 0; i < count; i++)

@@ -22,7 +22,7 @@ struct batch {
  */
 void batch_run(struct batch *batch, struct range *ranges, size_t count);
 
-/* Keeps this thread's sentence if it is the batch's first failure, and returns @err. */
+/* Keeps this thread's error message if it is the batch's first failure, and returns @err. */
 int batch_fail(struct batch *batch, int err);
 void batch_count(struct batch *batch, const uint64_t *route_bytes, uint64_t reasons,
 		 uint64_t daemon_bytes);

@@ -5,7 +5,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "gpuio/client/link.h"
+#include "gpuio/client/connection.h"
 
 static struct file *files;
 /* Far from small integers, and from every address of user space. */
@@ -22,7 +22,7 @@ int file_describe(int fd, struct file *out, struct stat *st)
 	out->dev = st->st_dev;
 	/* A mount has an anonymous device number. Nothing else is sent our ioctls. */
 	if (!major(st->st_dev) && (S_ISREG(st->st_mode) || S_ISDIR(st->st_mode)))
-		out->mount_id = linked_mount_id(st->st_dev) ?: mount_id_of(fd);
+		out->mount_id = connected_mount_id(st->st_dev) ?: mount_id_of(fd);
 	if (out->open_flags & O_DIRECT)
 		out->align = direct_alignment(fd);
 	return 0;
@@ -52,11 +52,11 @@ int gpuiofs_file_register(int fd, unsigned flags, struct gpuiofs_file **out)
 	*file = described;
 	file->flags = flags;
 
-	client_lock();
+	context_lock();
 	file->handle = ++last_handle;
 	HASH_ADD(hh, files, handle, sizeof(file->handle), file);
 	*out = (struct gpuiofs_file *)file->handle;
-	client_unlock();
+	context_unlock();
 	return 0;
 }
 
@@ -76,15 +76,15 @@ int gpuiofs_file_unregister(struct gpuiofs_file *file)
 	DEFER_CANCELLATION();
 	struct file *held;
 
-	client_lock();
+	context_lock();
 	held = find(file);
 	if (held) {
 		HASH_DEL(files, held);
 		held->handle = 0;
 		while (held->users)
-			client_wait();
+			context_wait();
 	}
-	client_unlock();
+	context_unlock();
 	if (!held)
 		return -EBADF;
 	free(held);
@@ -95,11 +95,11 @@ int file_get(const struct gpuiofs_file *handle, struct file **out)
 {
 	struct file *file;
 
-	client_lock();
+	context_lock();
 	file = find(handle);
 	if (file)
 		file->users++;
-	client_unlock();
+	context_unlock();
 	if (!file)
 		return -EBADF;
 	*out = file;
@@ -108,10 +108,10 @@ int file_get(const struct gpuiofs_file *handle, struct file **out)
 
 void file_put(struct file *file)
 {
-	client_lock();
+	context_lock();
 	if (!--file->users && !file->handle)
-		client_wake();
-	client_unlock();
+		context_wake();
+	context_unlock();
 }
 
 int file_path(const struct file *file, char path[PATH_MAX])
@@ -141,7 +141,7 @@ int file_check_access(const struct file *file, bool write)
 	return 0;
 }
 
-void file_forget_users(void)
+void file_after_fork(void)
 {
 	for (struct file *file = files; file; file = file->hh.next)
 		file->users = 0;

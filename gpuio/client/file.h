@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <uthash.h>
 
-#include "gpuio/client/client.h"
+#include "gpuio/client/context.h"
 
 struct file {
 	int fd;
@@ -34,6 +34,6 @@ int file_path(const struct file *file, char path[PATH_MAX]);
 int file_check_access(const struct file *file, bool write);
 
 /* For the child of a fork(). */
-void file_forget_users(void);
+void file_after_fork(void);
 
 #endif

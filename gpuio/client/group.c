@@ -8,7 +8,7 @@
 /* Up to this, one pread() and a copy are over before the daemon has heard of it. */
 #define MAX_SMALL (64 * KIB)
 /* From this, what the daemon saves is worth importing a buffer for one call. */
-#define MIN_LENT (16 * MIB)
+#define MIN_TEMP_EXPORT (16 * MIB)
 
 static uint64_t group_bytes(const struct group *group)
 {
@@ -22,7 +22,7 @@ static uint64_t group_bytes(const struct group *group)
 /* The addresses from its first byte to its last. */
 static struct route_memory hull_of(const struct group *group)
 {
-	struct route_memory hull = { group->place.memory.device, group->ranges->ptr, .size = 0 };
+	struct route_memory hull = { group->buffer.memory.device, group->ranges->ptr, .size = 0 };
 
 	for (size_t i = 0; i < group->count; i++)
 		hull.size = MAX(hull.size,
@@ -32,29 +32,29 @@ static struct route_memory hull_of(const struct group *group)
 
 uint64_t group_why_local(const struct group *group)
 {
-	const struct place *place = &group->place;
+	const struct buffer_ref *buffer = &group->buffer;
 	const struct batch *batch = group->batch;
-	enum memory_kind kind = place->memory.kind;
+	enum memory_kind kind = buffer->memory.kind;
 	uint64_t bytes = group_bytes(group);
 
 	if (!batch->file->mount_id)
 		return fail(REASON(NO_MOUNT), "the file is not on a gpuiofs mount");
 	if (batch->file->open_flags & O_PATH)
 		return fail(REASON(REFUSED), "this process may not open the directory to call it");
-	if (place->region ? !region_is_shareable(place->region)
-			  : kind != MEMORY_DEVICE && kind != MEMORY_VMM)
+	if (buffer->exported ? !export_is_shareable(buffer->exported)
+			     : kind != MEMORY_DEVICE && kind != MEMORY_VMM)
 		return fail(REASON(UNSHAREABLE),
 			    "the memory cannot be shared with it; use gpuiofs_host_alloc(), or "
 			    "device memory that is not managed and not from a pool");
 	if (batch->flags & REQUIRE_FLAGS)
 		return 0;
 	/* Each name that is opened here costs a round trip to the daemon all the same. */
-	if (batch->named && (place->region || group->count > 8))
+	if (batch->named && (buffer->exported || group->count > 8))
 		return 0;
 	if (!batch->write && group->count == 1 && bytes <= MAX_SMALL)
 		return fail(REASON(SMALL), "the read is small");
 	/* Importing VMM piece by piece costs more than it saves. */
-	if (!place->region && (bytes < MIN_LENT || kind == MEMORY_VMM))
+	if (!buffer->exported && (bytes < MIN_TEMP_EXPORT || kind == MEMORY_VMM))
 		return fail(REASON(UNREGISTERED), "the buffer is not registered");
 	return 0;
 }
@@ -79,7 +79,7 @@ static struct transfer local_transfer(const struct group *group)
 			transfer.file.write_limit = limit.rlim_cur;
 	}
 	/* A storage driver cannot see through a mount. */
-	if (direct && !file->mount_id && group->place.memory.kind != MEMORY_MANAGED)
+	if (direct && !file->mount_id && group->buffer.memory.kind != MEMORY_MANAGED)
 		transfer.flags |= TRANSFER_P2P;
 	if (batch->flags & GPUIOFS_REQUIRE_P2P)
 		transfer.flags |= TRANSFER_REQUIRE_P2P;
@@ -139,19 +139,19 @@ static void finish_locally(const struct group *group)
 	free(rest);
 }
 
-/* Unregistered memory is lent to the daemon for this call. */
+/* Unregistered memory is exported to the daemon for this call. */
 static uint64_t run_remote(const struct group *group)
 {
 	struct route_memory hull;
-	struct region lent;
+	struct exported_buffer temporary;
 	uint64_t reasons;
 
-	if (group->place.region)
-		return remote_run(group, group->place.region);
+	if (group->buffer.exported)
+		return remote_run(group, group->buffer.exported);
 	hull = hull_of(group);
-	region_init(&lent, hull.base, MAX(hull.size, 1), &group->place.memory);
-	reasons = remote_run(group, &lent);
-	region_withdraw(&lent);
+	export_init(&temporary, hull.base, MAX(hull.size, 1), &group->buffer.memory);
+	reasons = remote_run(group, &temporary);
+	export_withdraw(&temporary);
 	return reasons;
 }
 

@@ -3,11 +3,11 @@
 #define GPUIO_CLIENT_GROUP_H
 
 #include "gpuio/client/batch.h"
-#include "gpuio/client/place.h"
+#include "gpuio/client/buffer.h"
 
 struct group {
 	struct batch *batch;
-	struct place place;
+	struct buffer_ref buffer;
 	struct range *ranges; /* in order of address */
 	size_t count;
 };
@@ -15,7 +15,7 @@ struct group {
 /* Gives each range its outcome. With host memory, it calls no GPU runtime. */
 void group_run(const struct group *group);
 
-/* 0 if the daemon would be asked. Otherwise the reasons, with a sentence. */
+/* 0 if the daemon would be asked. Otherwise the reasons, with an error message. */
 uint64_t group_why_local(const struct group *group);
 
 #endif

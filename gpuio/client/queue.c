@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "gpuio/client/io.h"
-#include "gpuio/client/place.h"
+#include "gpuio/client/buffer.h"
+#include "gpuio/client/transfer.h"
 #include "gpuio/util/thread.h"
 
 #define MAX_THREADS 16
@@ -21,7 +21,7 @@
 struct entry {
 	struct gpuiofs_request request;
 	struct file *file;
-	struct place buffer; /* held, so that unregistering it waits for the request */
+	struct buffer_ref buffer; /* held, so that unregistering it waits for the request */
 	ssize_t result;
 	char *message; /* of its failure, or NULL */
 	struct entry *prev, *next;
@@ -43,14 +43,14 @@ static int check_queue(const struct gpuiofs_queue *queue)
 {
 	if (!queue)
 		return fail(-EINVAL, "the queue is NULL");
-	if (queue->generation != client_generation())
+	if (queue->generation != context_generation())
 		return fail(-EINVAL, "the queue is the parent process's; make one after fork()");
 	return 0;
 }
 
 static void entry_let_go(struct entry *entry)
 {
-	place_put(&entry->buffer);
+	buffer_put(&entry->buffer);
 	file_put(entry->file);
 }
 
@@ -106,8 +106,8 @@ static void run(struct entry *taken, size_t count)
 	DL_FOREACH(taken, entry)
 		*range++ = (struct gpuiofs_range){ entry->request.ptr, entry->request.size,
 						   entry->request.offset, 0 };
-	ret = io_vector(taken->file, taken->request.op == GPUIOFS_OP_WRITE, ranges, count,
-			taken->request.flags);
+	ret = transfer_vector(taken->file, taken->request.op == GPUIOFS_OP_WRITE, ranges, count,
+			      taken->request.flags);
 	range = ranges;
 	DL_FOREACH(taken, entry) {
 		entry->result = range++->result;
@@ -186,7 +186,7 @@ int gpuiofs_queue_create(unsigned flags, struct gpuiofs_queue **out)
 	if (!queue)
 		return out_of_memory();
 	*queue = (struct gpuiofs_queue){
-		.generation = client_generation(),
+		.generation = context_generation(),
 		.event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.submitted = PTHREAD_COND_INITIALIZER,
@@ -245,7 +245,7 @@ static int entry_create(const struct gpuiofs_request *request, struct entry **ou
 		return err;
 	}
 	entry->request = *request;
-	place_hold(request->ptr, &entry->buffer);
+	buffer_hold(request->ptr, &entry->buffer);
 	*out = entry;
 	return 0;
 }

@@ -9,8 +9,8 @@
 
 struct remote {
 	const struct group *group;
-	struct region *region;
-	struct link *link;
+	struct exported_buffer *exported;
+	struct connection *connection;
 	struct scratch *scratch;
 	uint64_t id;
 	size_t first; /* no range before it is left over */
@@ -34,9 +34,10 @@ static int call(struct remote *remote, unsigned long command, void *argument,
 	int fd = batch->file->fd, err;
 
 	if (remote->stalled)
-		err = link_call_undisturbed(remote->link, fd, command, argument, status);
+		err = connection_call_undisturbed(remote->connection, fd, command, argument,
+						  status);
 	else
-		err = link_call(remote->link, fd, command, argument, status);
+		err = connection_call(remote->connection, fd, command, argument, status);
 	remote->stalled = !status->done;
 	remote->advice = status->advice;
 	batch_count(batch, status->route_bytes, status->reasons, status->done);
@@ -58,7 +59,7 @@ static int send_range(struct remote *remote, struct range *range)
 	struct range rest = range_rest(range);
 	struct gpuiofs_ioc_io io = {
 		.buffer_id = remote->id,
-		.buffer_offset = rest.ptr - remote->region->base,
+		.buffer_offset = rest.ptr - remote->exported->base,
 		.file_offset = rest.offset,
 		.size = rest.size,
 		.flags = io_flags(batch),
@@ -105,7 +106,7 @@ static void encode_list(const struct remote *remote, size_t count, size_t end)
 	for (size_t i = remote->first; i < end; i++) {
 		struct range rest = range_rest(&remote->group->ranges[i]);
 		struct gpuiofs_ioc_named entry = {
-			.range = { rest.ptr - remote->region->base, rest.offset, rest.size,
+			.range = { rest.ptr - remote->exported->base, rest.offset, rest.size,
 				   .done = 0 },
 			.name_offset = names - list,
 		};
@@ -149,10 +150,10 @@ static int send_list(struct remote *remote)
 				: batch->write ? GPUIOFS_IOC_WRITEV
 					       : GPUIOFS_IOC_READV;
 	size_t end = measure_list(remote, &list);
-	int err = remote->scratch ? 0 : scratch_get(remote->link, &remote->scratch);
+	int err = remote->scratch ? 0 : scratch_get(remote->connection, &remote->scratch);
 
 	remote->advice = GPUIOFS_ADVICE_LOCAL;
-	if (err || (err = scratch_share(remote->link, remote->scratch, &remote->advice)))
+	if (err || (err = scratch_share(remote->connection, remote->scratch, &remote->advice)))
 		return err;
 	list.list_id = remote->scratch->id;
 	encode_list(remote, list.count, end);
@@ -160,7 +161,7 @@ static int send_list(struct remote *remote)
 	if (!err) {
 		decode_list(remote, end, list.status.message);
 	} else if (remote->advice == GPUIOFS_ADVICE_REGISTER) {
-		link_unregister(remote->link, remote->scratch->id);
+		connection_unregister(remote->connection, remote->scratch->id);
 		remote->scratch->id = 0;
 	} else if (!remote->advice) {
 		for (size_t i = remote->first; i < end; i++)
@@ -187,30 +188,31 @@ static int send_some(struct remote *remote)
 static uint64_t send_all(struct remote *remote)
 {
 	for (int engines = 0; engines < MAX_ENGINES; engines++) {
-		int err = region_share(remote->region, remote->link, &remote->id, &remote->advice);
+		int err = export_share(remote->exported, remote->connection, &remote->id,
+				       &remote->advice);
 
 		while (!err && remote->first < remote->group->count)
 			err = send_some(remote);
 		if (!err)
 			return 0;
 		if (remote->advice != GPUIOFS_ADVICE_REGISTER)
-			return remote->link->lost ? REASON(DAEMON_LOST) : REASON(REFUSED);
+			return remote->connection->lost ? REASON(DAEMON_LOST) : REASON(REFUSED);
 	}
 	return fail(REASON(DAEMON_LOST), "its engine keeps dying; see the daemon's log");
 }
 
-uint64_t remote_run(const struct group *group, struct region *region)
+uint64_t remote_run(const struct group *group, struct exported_buffer *exported)
 {
-	struct remote remote = { .group = group, .region = region };
+	struct remote remote = { .group = group, .exported = exported };
 	uint64_t reasons;
-	int err = link_get(group->batch->file, &remote.link);
+	int err = connection_get(group->batch->file, &remote.connection);
 
 	if (err)
 		return err == -ENOTCONN ? REASON(DAEMON_LOST) : REASON(REFUSED);
 	reasons = send_all(&remote);
 	if (remote.scratch)
 		scratch_put(remote.scratch);
-	link_put(remote.link);
+	connection_put(remote.connection);
 
 	for (struct range *range = group->ranges; range < group->ranges + group->count; range++) {
 		if (range->error != NAME_REFUSED)

@@ -21,9 +21,10 @@ static inline struct range range_rest(const struct range *range)
 }
 
 /*
- * Works on the ranges that are LEFT_OVER, which lie in @region. Returns 0 if all have their
- * outcome. Otherwise it returns the reasons why the daemon will not do the rest, with a sentence.
+ * Works on the ranges that are LEFT_OVER, which lie in @exported. Returns 0 if all have their
+ * outcome. Otherwise it returns the reasons why the daemon will not do the rest, with an error
+ * message.
  */
-uint64_t remote_run(const struct group *group, struct region *region);
+uint64_t remote_run(const struct group *group, struct exported_buffer *exported);
 
 #endif

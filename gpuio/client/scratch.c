@@ -3,16 +3,16 @@
 #include <unistd.h>
 #include <utlist.h>
 
-int scratch_get(struct link *link, struct scratch **out)
+int scratch_get(struct connection *connection, struct scratch **out)
 {
 	struct scratch *scratch;
 	int err;
 
-	client_lock();
-	LL_SEARCH_SCALAR(link->scratches, scratch, busy, false);
+	context_lock();
+	LL_SEARCH_SCALAR(connection->scratches, scratch, busy, false);
 	if (scratch)
 		scratch->busy = true;
-	client_unlock();
+	context_unlock();
 
 	if (!scratch) {
 		scratch = calloc(1, sizeof(*scratch));
@@ -22,9 +22,9 @@ int scratch_get(struct link *link, struct scratch **out)
 			return err;
 		}
 		scratch->busy = true;
-		client_lock();
-		LL_PREPEND(link->scratches, scratch);
-		client_unlock();
+		context_lock();
+		LL_PREPEND(connection->scratches, scratch);
+		context_unlock();
 	}
 	*out = scratch;
 	return 0;
@@ -32,12 +32,12 @@ int scratch_get(struct link *link, struct scratch **out)
 
 void scratch_put(struct scratch *scratch)
 {
-	client_lock();
+	context_lock();
 	scratch->busy = false;
-	client_unlock();
+	context_unlock();
 }
 
-int scratch_share(struct link *link, struct scratch *scratch, unsigned *advice)
+int scratch_share(struct connection *connection, struct scratch *scratch, unsigned *advice)
 {
 	struct gpuiofs_ioc_register in;
 	int err;
@@ -46,27 +46,27 @@ int scratch_share(struct link *link, struct scratch *scratch, unsigned *advice)
 		return 0;
 	in = (struct gpuiofs_ioc_register){ .flags = GPUIOFS_IOC_REGISTER_LISTS };
 	shm_describe(&scratch->shm, &in);
-	err = link_register(link, &in);
+	err = connection_register(connection, &in);
 	*advice = in.status.advice ?: GPUIOFS_ADVICE_LOCAL;
 	if (!err)
 		scratch->id = in.id;
 	return err;
 }
 
-void scratch_free_all(struct link *link)
+void scratch_free_all(struct connection *connection)
 {
 	struct scratch *scratch, *next;
 
-	LL_FOREACH_SAFE(link->scratches, scratch, next) {
+	LL_FOREACH_SAFE(connection->scratches, scratch, next) {
 		shm_destroy(&scratch->shm);
 		free(scratch);
 	}
 }
 
-void scratch_forget(struct link *link)
+void scratch_after_fork(struct connection *connection)
 {
 	struct scratch *scratch;
 
-	LL_FOREACH(link->scratches, scratch)
+	LL_FOREACH(connection->scratches, scratch)
 		close(scratch->shm.fd);
 }

@@ -1,8 +1,8 @@
-/* Shared memory for the lists of one call. A link keeps what it has used, registered. */
+/* Shared memory for the lists of one call. A connection keeps what it has used, registered. */
 #ifndef GPUIO_CLIENT_SCRATCH_H
 #define GPUIO_CLIENT_SCRATCH_H
 
-#include "gpuio/client/link.h"
+#include "gpuio/client/connection.h"
 #include "gpuio/client/shm.h"
 
 #define SCRATCH_SIZE (256 * KIB)
@@ -14,16 +14,16 @@ struct scratch {
 	struct scratch *next;
 };
 
-int scratch_get(struct link *link, struct scratch **out);
+int scratch_get(struct connection *connection, struct scratch **out);
 void scratch_put(struct scratch *scratch);
 
 /* Registers it if need be. On failure *@advice says what to try. */
-int scratch_share(struct link *link, struct scratch *scratch, unsigned *advice);
+int scratch_share(struct connection *connection, struct scratch *scratch, unsigned *advice);
 
-/* Their registrations end with the link. */
-void scratch_free_all(struct link *link);
+/* Their registrations end with the connection. */
+void scratch_free_all(struct connection *connection);
 
 /* For the child of a fork(), which has their descriptors but not their memory. */
-void scratch_forget(struct link *link);
+void scratch_after_fork(struct connection *connection);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef GPUIO_CLIENT_SHM_H
 #define GPUIO_CLIENT_SHM_H
 
-#include "gpuio/client/client.h"
+#include "gpuio/client/context.h"
 
 struct shm {
 	int fd;

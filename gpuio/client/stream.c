@@ -2,11 +2,12 @@
  * Stream-ordered transfers. The I/O runs in a host function, which holds the stream until it
  * returns. It must not wait for GPU work of this process, which could be queued behind that very
  * stream. So either the daemon does the copies, or the memory is the host's, or the transfer goes
- * through a stage in steps, with the copies queued on the application's own stream between them.
+ * through a staging buffer in steps, with the copies queued on the application's own stream between
+ * them.
  */
 #include "gpuio/client/group.h"
-#include "gpuio/client/io.h"
-#include "gpuio/client/stream_stage.h"
+#include "gpuio/client/stream_staging.h"
+#include "gpuio/client/transfer.h"
 #include "gpuio/client/view.h"
 #include "gpuio/util/thread.h"
 
@@ -16,16 +17,16 @@ struct operation {
 	struct gpuiofs_request request;
 	gpuiofs_stream_hook *before, *after;
 	struct file *file;
-	struct place place;
-	struct region lent; /* unregistered memory, while the daemon has it */
-	bool is_lent;
+	struct buffer_ref buffer;
+	struct exported_buffer temporary; /* unregistered memory, while the daemon has it */
+	bool has_temporary;
 	struct gpuiofs_range range; /* as @before left it; its result grows with each step */
 	char why[ERROR_TEXT_MAX];   /* of its failure: other transfers' steps share the thread */
 
 	atomic_int broken; /* the error with which queueing stopped half-way */
 	char why_broken[ERROR_TEXT_MAX];
 
-	struct stream_stage *stage;
+	struct stream_staging *staging;
 	size_t position; /* of the next step */
 };
 
@@ -34,7 +35,7 @@ static bool writes(const struct operation *op)
 	return op->request.op == GPUIOFS_OP_WRITE;
 }
 
-/* Keeps this thread's sentence for the last hook. */
+/* Keeps this thread's error message for the last hook. */
 static void set_result(struct operation *op, ssize_t result)
 {
 	op->range.result = result;
@@ -53,19 +54,19 @@ static void set_broken(struct operation *op, int err)
 
 static void release(struct operation *op)
 {
-	if (op->is_lent) {
-		region_withdraw(&op->lent);
-		op->place.region = NULL;
+	if (op->has_temporary) {
+		export_withdraw(&op->temporary);
+		op->buffer.exported = NULL;
 	}
-	if (op->stage)
-		stream_stage_put(op->stage);
-	place_put(&op->place);
+	if (op->staging)
+		stream_staging_put(op->staging);
+	buffer_put(&op->buffer);
 	file_put(op->file);
 	free(op);
 }
 
 /* Whether the buffer that was checked at submission still holds the range. */
-static bool stays_in_place(const struct operation *op)
+static bool stays_in_buffer(const struct operation *op)
 {
 	const struct gpuiofs_range *range = &op->range;
 	uintptr_t was = (uintptr_t)op->request.ptr, now = (uintptr_t)range->ptr;
@@ -73,10 +74,10 @@ static bool stays_in_place(const struct operation *op)
 
 	if (now == was)
 		return true;
-	if (op->stage || !now || !range_fits(now, range->size, UINTPTR_MAX))
+	if (op->staging || !now || !range_fits(now, range->size, UINTPTR_MAX))
 		return false;
-	/* From the old address to the new: one region may hold many host allocations. */
-	return !op->place.region || place_covers(&op->place, (void *)first, end - first);
+	/* From the old address to the new: one exported buffer may hold many host allocations. */
+	return !op->buffer.exported || buffer_covers(&op->buffer, (void *)first, end - first);
 }
 
 static int gpu_fault(void)
@@ -88,7 +89,7 @@ static int check_range(const struct operation *op)
 {
 	if (op->range.size > op->request.size)
 		return fail(-EINVAL, "the transfer grew after it was queued");
-	if (!stays_in_place(op))
+	if (!stays_in_buffer(op))
 		return fail(-EFAULT, "the transfer's address moved too far after it was queued");
 	return check_offset(op->range.size, op->range.offset);
 }
@@ -102,8 +103,8 @@ static void begin(void *arg, bool failed)
 	set_result(op, failed ? gpu_fault() : check_range(op));
 }
 
-/* Moves a part of the range between the file and @place. */
-static void move(struct operation *op, const struct place *place, char *ptr, size_t start,
+/* Moves a part of the range between the file and @buffer. */
+static void move(struct operation *op, const struct buffer_ref *buffer, char *ptr, size_t start,
 		 size_t size)
 {
 	struct batch batch = {
@@ -113,9 +114,9 @@ static void move(struct operation *op, const struct place *place, char *ptr, siz
 	};
 	struct range range = { .ptr = ptr, .offset = op->range.offset + start, .size = size };
 
-	if (!place_on_host(place))
+	if (!buffer_on_host(buffer))
 		batch.flags |= GPUIOFS_REQUIRE_DAEMON;
-	group_run(&(struct group){ &batch, *place, &range, 1 });
+	group_run(&(struct group){ &batch, *buffer, &range, 1 });
 	if (range.error)
 		set_result(op, fail(range.error, "%s", batch.message));
 	else
@@ -127,8 +128,8 @@ static void end(void *arg, bool failed)
 	struct operation *op = arg;
 
 	/* Whoever sees the result may free the memory, which no other process may map by then. */
-	if (op->is_lent)
-		region_withdraw(&op->lent);
+	if (op->has_temporary)
+		export_withdraw(&op->temporary);
 	if (op->broken)
 		op->range.result = fail(op->broken, "%s", op->why_broken);
 	else if (failed)
@@ -144,7 +145,7 @@ static void *move_whole(void *arg)
 {
 	struct operation *op = arg;
 
-	move(op, &op->place, op->range.ptr, 0, op->range.size);
+	move(op, &op->buffer, op->range.ptr, 0, op->range.size);
 	return NULL;
 }
 
@@ -155,7 +156,7 @@ static void run_whole(void *arg, bool failed)
 	begin(op, failed);
 	if (!op->range.result && op->range.size) {
 		/* A new engine needs the pieces exported again, which this thread may not do. */
-		if (op->place.memory.kind == MEMORY_VMM)
+		if (op->buffer.memory.kind == MEMORY_VMM)
 			set_broken(op, thread_run(move_whole, op));
 		else
 			move_whole(op);
@@ -168,36 +169,38 @@ static void run_step(void *arg, bool failed)
 	struct operation *op = arg;
 	size_t start = op->position, size = op->range.size - MIN(op->range.size, start);
 
-	op->position += op->stage->size;
+	op->position += op->staging->size;
 	/* After an error or the end of the file, the result has fallen behind. */
 	if (size && !failed && op->range.result == (ssize_t)start)
-		move(op, &op->stage->place, op->stage->memory, start, MIN(size, op->stage->size));
+		move(op, &op->staging->buffer, op->staging->memory, start,
+		     MIN(size, op->staging->size));
 }
 
 static int queue_copy(struct operation *op, void *stream, enum copy_direction direction,
 		      size_t start)
 {
-	char *buffer = (char *)op->request.ptr + start, *stage = op->stage->memory;
+	char *buffer = (char *)op->request.ptr + start, *staging = op->staging->memory;
 	struct copy copy = {
 		.direction = direction,
-		.dst = direction == COPY_TO_HOST ? stage : buffer,
-		.src = direction == COPY_TO_HOST ? buffer : stage,
-		.size = MIN(op->request.size - start, op->stage->size),
+		.dst = direction == COPY_TO_HOST ? staging : buffer,
+		.src = direction == COPY_TO_HOST ? buffer : staging,
+		.size = MIN(op->request.size - start, op->staging->size),
 		.rows = 1,
 	};
 
-	return op->place.memory.device->ops->copy(stream, &copy);
+	return op->buffer.memory.device->ops->copy(stream, &copy);
 }
 
 /*
- * A copy's length is fixed when it is queued, and how much a read yields is not. So a read's stage
- * is first filled from the buffer: whatever the file does not supply goes back as it was.
+ * A copy's length is fixed when it is queued, and how much a read yields is not. So a read's
+ * staging buffer is first filled from the buffer: whatever the file does not supply goes back as it
+ * was.
  */
 static int queue_steps(struct operation *op, const struct device_ops *ops, void *stream)
 {
 	int err = 0;
 
-	for (size_t start = 0; start < op->request.size && !err; start += op->stage->size) {
+	for (size_t start = 0; start < op->request.size && !err; start += op->staging->size) {
 		err = queue_copy(op, stream, COPY_TO_HOST, start)
 			      ?: ops->stream_call(stream, run_step, op);
 		if (!err && !writes(op))
@@ -209,7 +212,7 @@ static int queue_steps(struct operation *op, const struct device_ops *ops, void 
 static int queue_staged(struct operation *op, struct device *device, void *stream)
 {
 	const struct device_ops *ops = device->ops;
-	int err = stream_stage_get(device, stream, op->request.size, &op->stage)
+	int err = stream_staging_get(device, stream, op->request.size, &op->staging)
 			  ?: ops->stream_call(stream, begin, op);
 
 	if (err)
@@ -225,32 +228,32 @@ static int queue_staged(struct operation *op, struct device *device, void *strea
 	return 0;
 }
 
-/* Returns 0 once the daemon has the buffer, or else -errno with a sentence. */
+/* Returns 0 once the daemon has the buffer, or else -errno with an error message. */
 static int hand_to_daemon(struct operation *op, unsigned flags)
 {
 	struct batch batch = { .file = op->file, .write = writes(op), .flags = flags };
 	struct range range = { .ptr = op->request.ptr, .size = op->request.size };
-	const struct memory *memory = &op->place.memory;
-	struct link *link;
+	const struct memory *memory = &op->buffer.memory;
+	struct connection *connection;
 	uint64_t id = 0;
 	unsigned advice;
 	int err;
 
 	/* Only the daemon can follow an address that moves. */
-	if (op->before && (op->place.region || memory->kind == MEMORY_DEVICE))
+	if (op->before && (op->buffer.exported || memory->kind == MEMORY_DEVICE))
 		batch.flags |= GPUIOFS_REQUIRE_DAEMON;
-	if (group_why_local(&(struct group){ &batch, op->place, &range, 1 }))
+	if (group_why_local(&(struct group){ &batch, op->buffer, &range, 1 }))
 		return -EOPNOTSUPP;
-	if (!op->place.region) {
-		region_init(&op->lent, memory->base, memory->size, memory);
-		op->place.region = &op->lent;
-		op->is_lent = true;
+	if (!op->buffer.exported) {
+		export_init(&op->temporary, memory->base, memory->size, memory);
+		op->buffer.exported = &op->temporary;
+		op->has_temporary = true;
 	}
-	err = link_get(op->file, &link);
+	err = connection_get(op->file, &connection);
 	if (err)
 		return err;
-	err = region_share(op->place.region, link, &id, &advice);
-	link_put(link);
+	err = export_share(op->buffer.exported, connection, &id, &advice);
+	connection_put(connection);
 	return err;
 }
 
@@ -258,7 +261,7 @@ static int queue_operation(struct operation *op, struct device *device, void *st
 {
 	unsigned flags = (op->request.flags | op->file->flags) & REQUIRE_FLAGS;
 
-	if (place_on_host(&op->place) || !hand_to_daemon(op, flags))
+	if (buffer_on_host(&op->buffer) || !hand_to_daemon(op, flags))
 		return device->ops->stream_call(stream, run_whole, op);
 	if (flags)
 		return fail(-EOPNOTSUPP, "on a stream this needs the daemon, but %s", error_text());
@@ -271,8 +274,8 @@ static int choose_device(const struct operation *op, struct device **out)
 	unsigned named = op->request.flags & STREAM_FLAGS;
 	struct device *hip, *cuda;
 
-	if (!place_on_host(&op->place)) {
-		*out = op->place.memory.device;
+	if (!buffer_on_host(&op->buffer)) {
+		*out = op->buffer.memory.device;
 		if (named &
 		    ~((*out)->ops->kind == DEVICE_HIP ? GPUIOFS_STREAM_HIP : GPUIOFS_STREAM_CUDA))
 			return fail(-EINVAL,
@@ -304,7 +307,7 @@ static int submit(struct operation *op, void *stream)
 	if (!err && !writes(op))
 		err = view_check_writable(request->ptr, request->size);
 	if (!err)
-		err = place_get(request->ptr, request->size, &op->place);
+		err = buffer_get(request->ptr, request->size, &op->buffer);
 	if (!err)
 		err = choose_device(op, &device) ?: device->ops->enter(device, &scope);
 	if (err)

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "gpuio/client/intervals.h"
-#include "gpuio/client/loan.h"
+#include "gpuio/client/temp_export.h"
 #include "gpuio/client/warm.h"
 #include "gpuio/util/packet.h"
 
@@ -67,7 +67,7 @@ static int map_shared(const struct file *file, struct view *view)
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
 		return fail_errno("cannot make a socket");
 	in.socket_fd = pair[1];
-	err = loan_call(file, NULL, 0, NULL, GPUIOFS_IOC_MAP, &in, &in.status);
+	err = temp_export_call(file, NULL, 0, NULL, GPUIOFS_IOC_MAP, &in, &in.status);
 	if (err && in.status.advice == GPUIOFS_ADVICE_LOCAL)
 		err = -EOPNOTSUPP;
 	if (!err && (err = packet_receive(pair[0], &byte, 1, &fds, MSG_DONTWAIT)))
@@ -85,18 +85,18 @@ static int map_shared(const struct file *file, struct view *view)
 static int map_private(const struct file *file, struct view *view)
 {
 	struct gpuiofs_ioc_map in = request_for(view->device, GPUIOFS_DELIVER_NOTHING);
-	struct loan loan;
-	int err = loan_call(file, NULL, 0, NULL, GPUIOFS_IOC_MAP, &in, &in.status)
-			  ?: loan_make(view->device, in.span, &loan);
+	struct temp_export temp;
+	int err = temp_export_call(file, NULL, 0, NULL, GPUIOFS_IOC_MAP, &in, &in.status)
+			  ?: temp_export_create(view->device, in.span, &temp);
 
 	if (err)
 		return err;
 	in.delivery = GPUIOFS_DELIVER_COPY;
-	err = loan_call(file, &loan, 1, &in.buffer_id, GPUIOFS_IOC_MAP, &in, &in.status);
-	loan_end(&loan, !err);
+	err = temp_export_call(file, &temp, 1, &in.buffer_id, GPUIOFS_IOC_MAP, &in, &in.status);
+	temp_export_end(&temp, !err);
 	if (err)
 		return err;
-	view->memory = (struct import){ .base = loan.region.base, .size = loan.region.size };
+	view->memory = (struct import){ .base = temp.exported.base, .size = temp.exported.size };
 	view->public.flags = GPUIOFS_VIEW_PRIVATE;
 	locate(view, &in);
 	return 0;
@@ -142,12 +142,12 @@ static int view_create(const struct file *file, struct device *device, unsigned 
 		return err;
 	}
 	view->interval = (struct interval){ view->public.ptr, MAX(view->public.size, 1) };
-	client_lock();
+	context_lock();
 	added = intervals_add(&views, &view->interval) == &view->interval;
 	view_count += added;
 	if (added)
 		*out = view->public;
-	client_unlock();
+	context_unlock();
 	if (added)
 		return 0;
 	view_destroy(view);
@@ -182,7 +182,7 @@ int gpuiofs_unmap(const void *ptr)
 	DEFER_CANCELLATION();
 	struct interval *interval;
 
-	client_lock();
+	context_lock();
 	interval = intervals_find(&views, ptr, 1);
 	if (interval && interval->base == ptr) {
 		intervals_remove(&views, interval);
@@ -190,7 +190,7 @@ int gpuiofs_unmap(const void *ptr)
 	} else {
 		interval = NULL;
 	}
-	client_unlock();
+	context_unlock();
 	if (!interval)
 		return fail(-EINVAL, "no view starts at %p", ptr);
 	view_destroy(container_of(interval, struct view, interval));
@@ -203,14 +203,14 @@ int view_check_writable(const void *ptr, size_t size)
 
 	if (!view_count)
 		return 0;
-	client_lock();
+	context_lock();
 	inside = intervals_find(&views, ptr, MAX(size, 1));
-	client_unlock();
+	context_unlock();
 	return inside ? fail(-EFAULT, "the range at %p touches a read-only view of a file", ptr)
 		      : 0;
 }
 
-void view_forget(void)
+void view_after_fork(void)
 {
 	intervals_clear(&views, NULL);
 	view_count = 0;

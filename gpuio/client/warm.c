@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "gpuio/client/loan.h"
 #include "gpuio/client/report.h"
+#include "gpuio/client/temp_export.h"
 
 #define PROOF_SIZE 4096
 
@@ -42,7 +42,7 @@ int warm_on(const struct file *file, struct device **devices, size_t count, bool
 {
 	struct gpuiofs_ioc_warm in = { .count = count,
 				       .flags = pages ? GPUIOFS_IOC_WARM_PAGES : 0 };
-	struct loan proofs[GPUIOFS_IOC_MAX_WARM_GPUS];
+	struct temp_export proofs[GPUIOFS_IOC_MAX_WARM_GPUS];
 	struct gpuiofs_report report = { 0 };
 	size_t made = 0;
 	int err = file_check_access(file, false);
@@ -51,13 +51,14 @@ int warm_on(const struct file *file, struct device **devices, size_t count, bool
 		return err;
 	in.aligned_offset = payload_offset(file);
 	make_label(file, in.label, sizeof(in.label));
-	while (made < count && !(err = loan_make(devices[made], PROOF_SIZE, &proofs[made])))
+	while (made < count &&
+	       !(err = temp_export_create(devices[made], PROOF_SIZE, &proofs[made])))
 		made++;
 	if (!err)
-		err = loan_call(file, proofs, count, in.buffer_ids, GPUIOFS_IOC_WARM, &in,
-				&in.status);
+		err = temp_export_call(file, proofs, count, in.buffer_ids, GPUIOFS_IOC_WARM, &in,
+				       &in.status);
 	while (made)
-		loan_end(&proofs[--made], false);
+		temp_export_end(&proofs[--made], false);
 
 	report.done = report.daemon_bytes = in.status.done;
 	report.reasons = in.status.reasons;
@@ -116,7 +117,7 @@ int gpuiofs_evict(struct gpuiofs_file *file, unsigned flags)
 
 	if (err)
 		return err;
-	err = loan_call(held, NULL, 0, NULL, GPUIOFS_IOC_EVICT, &in, &in.status);
+	err = temp_export_call(held, NULL, 0, NULL, GPUIOFS_IOC_EVICT, &in, &in.status);
 	file_put(held);
 	return err;
 }

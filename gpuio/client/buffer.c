@@ -1,14 +1,15 @@
-#include "gpuio/client/place.h"
+#include "gpuio/client/buffer.h"
 
 #include <limits.h>
 
-#include "gpuio/client/host.h"
+#include "gpuio/client/host_memory.h"
 #include "gpuio/client/intervals.h"
 
 struct registration {
 	struct interval interval;
-	struct region region; /* unused but for its count, in the library's own host memory */
-	atomic_bool stale;    /* its memory was freed without unregistering it */
+	struct exported_buffer
+		exported;  /* unused but for its count, in the library's own host memory */
+	atomic_bool stale; /* its memory was freed without unregistering it */
 	uint64_t number;
 };
 
@@ -30,12 +31,12 @@ static bool contains(const void *base, size_t limit, const void *ptr, size_t siz
 /* An import keeps freed memory alive, so a transfer to its reused address would go astray. */
 static bool is_stale(struct registration *registration)
 {
-	const struct region *region = &registration->region;
+	const struct exported_buffer *exported = &registration->exported;
 	struct memory now;
 
-	if (!registration->stale && region->memory.device->ops->kind != DEVICE_HOST &&
-	    (memory_inspect(region->base, region->size, &now) || now.kind != region->memory.kind ||
-	     now.identity != region->memory.identity))
+	if (!registration->stale && exported->memory.device->ops->kind != DEVICE_HOST &&
+	    (memory_inspect(exported->base, exported->size, &now) ||
+	     now.kind != exported->memory.kind || now.identity != exported->memory.identity))
 		registration->stale = true;
 	return registration->stale;
 }
@@ -44,30 +45,30 @@ static bool is_stale(struct registration *registration)
 static void unregister(struct registration *registration)
 {
 	intervals_remove(&registrations, &registration->interval);
-	while (registration->region.users)
-		client_wait();
-	client_unlock();
-	region_withdraw(&registration->region);
+	while (registration->exported.users)
+		context_wait();
+	context_unlock();
+	export_withdraw(&registration->exported);
 	free(registration);
-	client_lock();
+	context_lock();
 }
 
-static void let_go(struct region *region)
+static void let_go(struct exported_buffer *exported)
 {
-	if (!--region->users)
-		client_wake();
+	if (!--exported->users)
+		context_wake();
 }
 
-void place_put(struct place *place)
+void buffer_put(struct buffer_ref *buffer)
 {
-	if (!place->region && !place->registration)
+	if (!buffer->exported && !buffer->registration)
 		return;
-	client_lock();
-	if (place->registration)
-		let_go(&place->registration->region);
-	if (place->region && place->region->shm)
-		let_go(place->region);
-	client_unlock();
+	context_lock();
+	if (buffer->registration)
+		let_go(&buffer->registration->exported);
+	if (buffer->exported && buffer->exported->shm)
+		let_go(buffer->exported);
+	context_unlock();
 }
 
 static struct registration *hold_registration(const void *ptr)
@@ -75,15 +76,15 @@ static struct registration *hold_registration(const void *ptr)
 	struct registration *registration = registration_in(ptr, 1);
 
 	if (registration)
-		registration->region.users++;
+		registration->exported.users++;
 	return registration;
 }
 
-void place_hold(const void *ptr, struct place *out)
+void buffer_hold(const void *ptr, struct buffer_ref *out)
 {
-	client_lock();
-	*out = (struct place){ .registration = hold_registration(ptr) };
-	client_unlock();
+	context_lock();
+	*out = (struct buffer_ref){ .registration = hold_registration(ptr) };
+	context_unlock();
 }
 
 static int check_address(const void *ptr, size_t size)
@@ -95,61 +96,62 @@ static int check_address(const void *ptr, size_t size)
 	return 0;
 }
 
-int place_get(const void *ptr, size_t size, struct place *out)
+int buffer_get(const void *ptr, size_t size, struct buffer_ref *out)
 {
 	struct registration *registration;
-	struct place place = { 0 };
+	struct buffer_ref buffer = { 0 };
 	int err = check_address(ptr, size);
 
 	if (err)
 		return err;
-	client_lock();
-	err = host_find(ptr, size, &place.region);
-	if (place.region)
-		place.region->users++;
-	registration = place.registration = hold_registration(ptr);
-	client_unlock();
+	context_lock();
+	err = host_find(ptr, size, &buffer.exported);
+	if (buffer.exported)
+		buffer.exported->users++;
+	registration = buffer.registration = hold_registration(ptr);
+	context_unlock();
 
 	if (!err && registration && is_stale(registration)) {
 		/* Whatever lies there now counts as unregistered. */
-		region_withdraw(&registration->region);
+		export_withdraw(&registration->exported);
 	} else if (!err && registration) {
-		if (!contains(registration->region.base, registration->region.size, ptr, size))
+		if (!contains(registration->exported.base, registration->exported.size, ptr, size))
 			err = fail(-EFAULT,
 				   "%zu bytes at %p lie outside the registered buffer, which "
 				   "has %zu at %p; register a larger one",
-				   size, ptr, registration->region.size, registration->region.base);
-		place.region = place.region ?: &registration->region;
+				   size, ptr, registration->exported.size,
+				   registration->exported.base);
+		buffer.exported = buffer.exported ?: &registration->exported;
 	}
-	if (place.region)
-		place.memory = place.region->memory;
+	if (buffer.exported)
+		buffer.memory = buffer.exported->memory;
 	else if (!err)
-		err = memory_inspect(ptr, size, &place.memory);
+		err = memory_inspect(ptr, size, &buffer.memory);
 
 	if (err)
-		place_put(&place);
+		buffer_put(&buffer);
 	else
-		*out = place;
+		*out = buffer;
 	return err;
 }
 
-bool place_covers(const struct place *place, const void *ptr, size_t size)
+bool buffer_covers(const struct buffer_ref *buffer, const void *ptr, size_t size)
 {
-	const struct region *region = place->region;
-	struct region *found = NULL;
+	const struct exported_buffer *exported = buffer->exported;
+	struct exported_buffer *found = NULL;
 	bool same;
 
-	if (region && !region->shm)
-		return contains(region->base, region->size, ptr, size);
-	if (region && place->registration)
-		return contains(place->registration->region.base, place->registration->region.size,
-				ptr, size);
-	if (!region && !contains(place->memory.base, place->memory.size, ptr, size))
+	if (exported && !exported->shm)
+		return contains(exported->base, exported->size, ptr, size);
+	if (exported && buffer->registration)
+		return contains(buffer->registration->exported.base,
+				buffer->registration->exported.size, ptr, size);
+	if (!exported && !contains(buffer->memory.base, buffer->memory.size, ptr, size))
 		return false;
-	client_lock();
-	same = registration_in(ptr, 1) == place->registration && !host_find(ptr, size, &found) &&
-	       found == region;
-	client_unlock();
+	context_lock();
+	same = registration_in(ptr, 1) == buffer->registration && !host_find(ptr, size, &found) &&
+	       found == exported;
+	context_unlock();
 	return same;
 }
 
@@ -166,16 +168,16 @@ static int add(struct registration *fresh)
 		if (!found)
 			return out_of_memory();
 		old = container_of(found, struct registration, interval);
-		old->region.users++;
-		client_unlock();
+		old->exported.users++;
+		context_unlock();
 		stale = is_stale(old);
-		client_lock();
-		let_go(&old->region);
+		context_lock();
+		let_go(&old->exported);
 		if (registration_in(old->interval.base, 1) != old)
 			continue;
 		if (!stale)
 			return fail(-EEXIST, "the range overlaps the %zu bytes registered at %p",
-				    old->region.size, old->region.base);
+				    old->exported.size, old->exported.base);
 		unregister(old);
 	}
 }
@@ -184,7 +186,7 @@ int gpuiofs_buffer_register(void *ptr, size_t size, unsigned flags)
 {
 	DEFER_CANCELLATION();
 	struct registration *registration;
-	struct region *arena;
+	struct exported_buffer *arena;
 	struct memory memory;
 	int err = check_flags(flags, 0) ?: check_address(ptr, size);
 
@@ -199,11 +201,11 @@ int gpuiofs_buffer_register(void *ptr, size_t size, unsigned flags)
 		return out_of_memory();
 	registration->number = ++last_number;
 	registration->interval = (struct interval){ ptr, size };
-	region_init(&registration->region, ptr, size, &memory);
+	export_init(&registration->exported, ptr, size, &memory);
 
-	client_lock();
+	context_lock();
 	err = host_find(ptr, size, &arena) ?: add(registration);
-	client_unlock();
+	context_unlock();
 	if (err)
 		free(registration);
 	return err;
@@ -215,34 +217,35 @@ int gpuiofs_buffer_unregister(void *ptr)
 	struct registration *registration;
 	int err = 0;
 
-	client_lock();
+	context_lock();
 	registration = registration_in(ptr, 1);
-	if (registration && registration->region.base == ptr)
+	if (registration && registration->exported.base == ptr)
 		unregister(registration);
 	else
 		err = fail(-ENOENT, "no registered buffer starts at %p", ptr);
-	client_unlock();
+	context_unlock();
 	return err;
 }
 
 int gpuiofs_buffer_query(const void *ptr, size_t size, struct gpuiofs_buffer_info *out)
 {
 	DEFER_CANCELLATION();
-	struct place place;
-	int err = out ? place_get(ptr, size, &place) : fail(-EINVAL, "the info's address is NULL");
+	struct buffer_ref buffer;
+	int err =
+		out ? buffer_get(ptr, size, &buffer) : fail(-EINVAL, "the info's address is NULL");
 
 	if (err)
 		return err;
 	*out = (struct gpuiofs_buffer_info){
-		.registration = place.registration ? place.registration->number : 0,
-		.device = place_on_host(&place) ? -1 : place.memory.device->ordinal,
+		.registration = buffer.registration ? buffer.registration->number : 0,
+		.device = buffer_on_host(&buffer) ? -1 : buffer.memory.device->ordinal,
 	};
-	memcpy(out->uuid, place.memory.device->uuid, sizeof(out->uuid));
-	place_put(&place);
+	memcpy(out->uuid, buffer.memory.device->uuid, sizeof(out->uuid));
+	buffer_put(&buffer);
 	return 0;
 }
 
-void place_unregister_within(const void *base, size_t size)
+void buffer_unregister_within(const void *base, size_t size)
 {
 	struct registration *registration;
 
@@ -250,7 +253,7 @@ void place_unregister_within(const void *base, size_t size)
 		unregister(registration);
 }
 
-void place_forget(void)
+void buffer_after_fork(void)
 {
 	intervals_clear(&registrations, NULL);
 }

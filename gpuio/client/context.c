@@ -1,37 +1,44 @@
-#include "gpuio/client/client.h"
+#include "gpuio/client/context.h"
 
+#include "gpuio/client/buffer.h"
+#include "gpuio/client/connection.h"
 #include "gpuio/client/file.h"
-#include "gpuio/client/host.h"
-#include "gpuio/client/link.h"
-#include "gpuio/client/place.h"
-#include "gpuio/client/stream_stage.h"
+#include "gpuio/client/host_memory.h"
+#include "gpuio/client/stream_staging.h"
 #include "gpuio/client/view.h"
+#include "gpuio/util/numa.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static unsigned generation;
+static struct workqueue workers;
 
-void client_lock(void)
+struct workqueue *context_workers(void)
+{
+	return &workers;
+}
+
+void context_lock(void)
 {
 	pthread_mutex_lock(&lock);
 }
 
-void client_unlock(void)
+void context_unlock(void)
 {
 	pthread_mutex_unlock(&lock);
 }
 
-void client_wait(void)
+void context_wait(void)
 {
 	pthread_cond_wait(&changed, &lock);
 }
 
-void client_wake(void)
+void context_wake(void)
 {
 	pthread_cond_broadcast(&changed);
 }
 
-unsigned client_generation(void)
+unsigned context_generation(void)
 {
 	return generation;
 }
@@ -41,19 +48,21 @@ static void start_child(void)
 {
 	generation++;
 	pthread_cond_init(&changed, NULL);
+	workqueue_init(&workers, "gpuiofs-group", 48, NUMA_ANY);
 	route_forget();
-	stream_stage_forget();
-	view_forget();
-	place_forget();
-	host_forget();
-	link_forget();
-	file_forget_users();
-	client_unlock();
+	stream_staging_after_fork();
+	view_after_fork();
+	buffer_after_fork();
+	host_after_fork();
+	connection_after_fork();
+	file_after_fork();
+	context_unlock();
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(client_lock, client_unlock, start_child);
+	workqueue_init(&workers, "gpuiofs-group", 48, NUMA_ANY);
+	pthread_atfork(context_lock, context_unlock, start_child);
 }
 
 int check_flags(unsigned flags, unsigned known)

@@ -1,4 +1,4 @@
-#include "gpuio/client/region.h"
+#include "gpuio/client/export.h"
 
 #include <unistd.h>
 #include <utlist.h>
@@ -7,7 +7,7 @@
 #define REFUSAL_LASTS_NS (5 * NS_PER_S)
 
 struct share {
-	struct link *link;
+	struct connection *connection;
 	uint64_t id; /* 0 if it is not registered */
 	int refusal;
 	uint64_t refused_at;
@@ -15,9 +15,10 @@ struct share {
 	struct share *next;
 };
 
-void region_init(struct region *region, void *base, size_t size, const struct memory *memory)
+void export_init(struct exported_buffer *exported, void *base, size_t size,
+		 const struct memory *memory)
 {
-	*region = (struct region){
+	*exported = (struct exported_buffer){
 		.base = base,
 		.size = size,
 		.memory = *memory,
@@ -25,70 +26,70 @@ void region_init(struct region *region, void *base, size_t size, const struct me
 	};
 }
 
-void region_init_shared(struct region *region, const struct shm *shm)
+void export_init_shared(struct exported_buffer *exported, const struct shm *shm)
 {
-	region_init(region, shm->base, shm->size,
+	export_init(exported, shm->base, shm->size,
 		    &(struct memory){ device_host(), MEMORY_PLAIN, shm->base, shm->size, 0 });
-	region->shm = shm;
+	exported->shm = shm;
 }
 
-void region_withdraw(struct region *region)
+void export_withdraw(struct exported_buffer *exported)
 {
 	struct share *share, *next;
 
-	pthread_mutex_lock(&region->lock);
-	LL_FOREACH_SAFE(region->shares, share, next) {
+	pthread_mutex_lock(&exported->lock);
+	LL_FOREACH_SAFE(exported->shares, share, next) {
 		if (share->id)
-			link_unregister(share->link, share->id);
-		link_put(share->link);
+			connection_unregister(share->connection, share->id);
+		connection_put(share->connection);
 		free(share);
 	}
-	region->shares = NULL;
-	pthread_mutex_unlock(&region->lock);
+	exported->shares = NULL;
+	pthread_mutex_unlock(&exported->lock);
 }
 
-bool region_is_shareable(const struct region *region)
+bool export_is_shareable(const struct exported_buffer *exported)
 {
-	return region->shm || region->memory.kind == MEMORY_DEVICE ||
-	       region->memory.kind == MEMORY_VMM;
+	return exported->shm || exported->memory.kind == MEMORY_DEVICE ||
+	       exported->memory.kind == MEMORY_VMM;
 }
 
-static void name_device(const struct region *region, struct gpuiofs_ioc_register *in)
+static void name_device(const struct exported_buffer *exported, struct gpuiofs_ioc_register *in)
 {
-	const struct device *device = region->memory.device;
+	const struct device *device = exported->memory.device;
 
 	memcpy(in->uuid, device->uuid, sizeof(in->uuid));
 	memcpy(in->pci, device->pci, sizeof(in->pci));
-	in->offset = region->base - region->memory.base;
-	in->size = region->size;
+	in->offset = exported->base - exported->memory.base;
+	in->size = exported->size;
 }
 
-static int register_handle(struct region *region, struct link *link,
+static int register_handle(struct exported_buffer *exported, struct connection *connection,
 			   struct gpuiofs_ioc_register *in)
 {
-	struct device *device = region->memory.device;
+	struct device *device = exported->memory.device;
 	struct device_scope scope;
 
-	if (!region->has_handle) {
+	if (!exported->has_handle) {
 		int err = device->ops->enter(device, &scope);
 
 		if (err)
 			return err;
-		err = device->ops->export_handle(&region->memory, region->handle);
+		err = device->ops->export_handle(&exported->memory, exported->handle);
 		device->ops->leave(&scope);
 		if (err)
 			return err;
-		region->has_handle = true;
+		exported->has_handle = true;
 	}
-	name_device(region, in);
+	name_device(exported, in);
 	in->memory =
 		device->ops->kind == DEVICE_HIP ? GPUIOFS_MEMORY_HIP_IPC : GPUIOFS_MEMORY_CUDA_IPC;
-	memcpy(in->handle, region->handle, sizeof(in->handle));
-	return link_register(link, in);
+	memcpy(in->handle, exported->handle, sizeof(in->handle));
+	return connection_register(connection, in);
 }
 
 /* Registers as many pieces from *@at as one call takes, and advances *@at. */
-static int register_some_pieces(const struct memory *memory, struct link *link,
+static int register_some_pieces(const struct memory *memory, struct connection *connection,
 				struct gpuiofs_ioc_register *in, char **at)
 {
 	int err = 0;
@@ -107,47 +108,47 @@ static int register_some_pieces(const struct memory *memory, struct link *link,
 		*at = base + size;
 	}
 	if (!err)
-		err = link_register(link, in);
+		err = connection_register(connection, in);
 	for (uint32_t i = 0; i < in->piece_count; i++)
 		close(in->pieces[i].fd);
 	return err;
 }
 
-static int register_pieces(struct region *region, struct link *link,
+static int register_pieces(struct exported_buffer *exported, struct connection *connection,
 			   struct gpuiofs_ioc_register *in)
 {
-	const struct memory *memory = &region->memory;
+	const struct memory *memory = &exported->memory;
 	struct device_scope scope;
 	char *at = memory->base;
 	int err = memory->device->ops->enter(memory->device, &scope);
 
 	if (err)
 		return err;
-	name_device(region, in);
+	name_device(exported, in);
 	in->memory = GPUIOFS_MEMORY_CUDA_VMM;
 	in->span = memory->size;
 	while (!err && at < memory->base + memory->size)
-		err = register_some_pieces(memory, link, in, &at);
+		err = register_some_pieces(memory, connection, in, &at);
 	memory->device->ops->leave(&scope);
 	if (err && in->id)
-		link_unregister(link, in->id);
+		connection_unregister(connection, in->id);
 	return err;
 }
 
-static int share_register(struct region *region, struct share *share, unsigned *advice)
+static int share_register(struct exported_buffer *exported, struct share *share, unsigned *advice)
 {
 	struct gpuiofs_ioc_register in = { 0 };
 	int err;
 
 	if (share->refusal && now_ns() - share->refused_at < REFUSAL_LASTS_NS)
 		return fail(share->refusal, "%s", share->why);
-	if (region->shm) {
-		shm_describe(region->shm, &in);
-		err = link_register(share->link, &in);
-	} else if (region->memory.kind == MEMORY_VMM) {
-		err = register_pieces(region, share->link, &in);
+	if (exported->shm) {
+		shm_describe(exported->shm, &in);
+		err = connection_register(share->connection, &in);
+	} else if (exported->memory.kind == MEMORY_VMM) {
+		err = register_pieces(exported, share->connection, &in);
 	} else {
-		err = register_handle(region, share->link, &in);
+		err = register_handle(exported, share->connection, &in);
 	}
 
 	if (!err) {
@@ -162,31 +163,32 @@ static int share_register(struct region *region, struct share *share, unsigned *
 	return err;
 }
 
-int region_share(struct region *region, struct link *link, uint64_t *id, unsigned *advice)
+int export_share(struct exported_buffer *exported, struct connection *connection, uint64_t *id,
+		 unsigned *advice)
 {
 	struct share *share;
 	int err = 0;
 
 	*advice = GPUIOFS_ADVICE_LOCAL;
-	pthread_mutex_lock(&region->lock);
-	LL_SEARCH_SCALAR(region->shares, share, link, link);
+	pthread_mutex_lock(&exported->lock);
+	LL_SEARCH_SCALAR(exported->shares, share, connection, connection);
 	if (!share && (share = calloc(1, sizeof(*share)))) {
-		link_hold(link);
-		share->link = link;
-		LL_PREPEND(region->shares, share);
+		connection_hold(connection);
+		share->connection = connection;
+		LL_PREPEND(exported->shares, share);
 	}
 	if (!share) {
 		err = out_of_memory();
 	} else {
 		/* It may live on, if it was the list's buffer that the daemon missed. */
 		if (share->id && share->id == *id) {
-			link_unregister(link, share->id);
+			connection_unregister(connection, share->id);
 			share->id = 0;
 		}
 		if (!share->id)
-			err = share_register(region, share, advice);
+			err = share_register(exported, share, advice);
 		*id = share->id;
 	}
-	pthread_mutex_unlock(&region->lock);
+	pthread_mutex_unlock(&exported->lock);
 	return err;
 }

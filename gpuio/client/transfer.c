@@ -1,4 +1,4 @@
-#include "gpuio/client/io.h"
+#include "gpuio/client/transfer.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -29,7 +29,7 @@ static ssize_t result_of(const struct range *range)
 	return range->error ?: (ssize_t)range->done;
 }
 
-/* The sentence is that of whichever range failed first in time. */
+/* The error message is that of whichever range failed first in time. */
 static int explain(const struct batch *batch, size_t index, int err)
 {
 	if (err == batch->error)
@@ -37,8 +37,8 @@ static int explain(const struct batch *batch, size_t index, int err)
 	return fail_because(err, "range %zu failed", index);
 }
 
-ssize_t io_vector(struct file *file, bool write, struct gpuiofs_range *ranges, size_t count,
-		  unsigned flags)
+ssize_t transfer_vector(struct file *file, bool write, struct gpuiofs_range *ranges, size_t count,
+			unsigned flags)
 {
 	struct batch batch = { .file = file, .write = write, .flags = flags | file->flags };
 	struct range only, *all = count > 1 ? reallocarray(NULL, count, sizeof(*all)) : &only;
@@ -83,7 +83,7 @@ static ssize_t vector(struct gpuiofs_file *handle, bool write, struct gpuiofs_ra
 		report_publish(&(struct gpuiofs_report){ 0 });
 		return ret;
 	}
-	ret = io_vector(file, write, ranges, count, flags);
+	ret = transfer_vector(file, write, ranges, count, flags);
 	file_put(file);
 	return ret;
 }

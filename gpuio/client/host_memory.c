@@ -3,14 +3,14 @@
  * slots of one size, a power of two, and a large allocation is an arena with a single slot. The
  * bookkeeping lies outside the arena, where no transfer can overwrite it.
  */
-#include "gpuio/client/host.h"
+#include "gpuio/client/host_memory.h"
 
 #include <limits.h>
 #include <unistd.h>
 #include <utlist.h>
 
+#include "gpuio/client/buffer.h"
 #include "gpuio/client/intervals.h"
-#include "gpuio/client/place.h"
 
 #define MIN_SLOT  64
 #define MAX_SLOT  (4 * MIB)
@@ -26,7 +26,7 @@ struct slot {
 struct arena {
 	struct interval interval;
 	struct shm shm;
-	struct region region;
+	struct exported_buffer exported;
 	struct device *pinned_by[DEVICE_KINDS];
 	atomic_flag pin_tried[DEVICE_KINDS];
 	struct size_group *group; /* NULL for a large allocation */
@@ -62,7 +62,7 @@ static void pin(struct arena *arena)
 
 static void arena_destroy(struct arena *arena)
 {
-	region_withdraw(&arena->region);
+	export_withdraw(&arena->exported);
 	for (int kind = 0; kind < DEVICE_KINDS; kind++) {
 		struct device *device = arena->pinned_by[kind];
 		struct device_scope scope;
@@ -87,7 +87,7 @@ static int arena_create(struct size_group *group, size_t slot_size, size_t size,
 		return err;
 	}
 	arena->interval = (struct interval){ arena->shm.base, size };
-	region_init_shared(&arena->region, &arena->shm);
+	export_init_shared(&arena->exported, &arena->shm);
 	arena->group = group;
 	arena->slot_size = slot_size;
 	arena->slot_count = count;
@@ -116,9 +116,9 @@ static int grow(struct size_group *group, size_t slot_size, struct arena **out)
 	struct arena *arena;
 	int err;
 
-	client_unlock();
+	context_unlock();
 	err = arena_create(group, slot_size, size, &arena);
-	client_lock();
+	context_lock();
 	if (err)
 		return err;
 	if (intervals_add(&arenas, &arena->interval) != &arena->interval) {
@@ -152,13 +152,13 @@ int gpuiofs_host_alloc(size_t size, unsigned flags, void **out)
 	for (; group && slot_size < size; slot_size *= 2)
 		group++;
 
-	client_lock();
+	context_lock();
 	arena = group ? group->roomy : NULL;
 	if (!arena)
 		err = grow(group, slot_size, &arena);
 	if (!err)
 		*out = take_slot(arena, size);
-	client_unlock();
+	context_unlock();
 	if (!err)
 		pin(arena);
 	return err;
@@ -171,7 +171,7 @@ static struct arena *arena_of(const void *ptr)
 	return interval ? container_of(interval, struct arena, interval) : NULL;
 }
 
-int host_find(const void *ptr, size_t size, struct region **out)
+int host_find(const void *ptr, size_t size, struct exported_buffer **out)
 {
 	struct arena *arena = arena_of(ptr);
 	size_t offset, allocated;
@@ -188,7 +188,7 @@ int host_find(const void *ptr, size_t size, struct region **out)
 			    "%zu bytes at %p lie outside the buffer, which has %zu; "
 			    "allocate a larger one",
 			    size, ptr, allocated);
-	*out = &arena->region;
+	*out = &arena->exported;
 	return 0;
 }
 
@@ -225,9 +225,9 @@ static struct arena *take_surplus(struct size_group *group)
 static void discard(struct arena *arena)
 {
 	intervals_remove(&arenas, &arena->interval);
-	client_unlock();
+	context_unlock();
 	arena_destroy(arena);
-	client_lock();
+	context_lock();
 }
 
 /* No daemon keeps an empty arena. */
@@ -238,15 +238,15 @@ static void retire(struct arena *arena)
 	if (group)
 		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds @arena */
 		DL_DELETE(group->roomy, arena);
-	while (arena->region.users)
-		client_wait();
+	while (arena->exported.users)
+		context_wait();
 	if (!group) {
 		discard(arena);
 		return;
 	}
-	client_unlock();
-	region_withdraw(&arena->region);
-	client_lock();
+	context_unlock();
+	export_withdraw(&arena->exported);
+	context_lock();
 	DL_APPEND(group->roomy, arena);
 	while ((arena = take_surplus(group)))
 		discard(arena);
@@ -261,19 +261,19 @@ int gpuiofs_host_free(void *ptr)
 
 	if (!ptr)
 		return 0;
-	client_lock();
+	context_lock();
 	arena = arena_of(ptr);
 	if (arena)
 		offset = (char *)ptr - arena->shm.base;
 	if (!arena || offset % arena->slot_size || !arena->slots[offset / arena->slot_size].size) {
 		err = fail(-EINVAL, "%p is not from gpuiofs_host_alloc(), or has been freed", ptr);
 	} else {
-		place_unregister_within(ptr, arena->slot_size);
+		buffer_unregister_within(ptr, arena->slot_size);
 		give_slot(arena, offset / arena->slot_size);
 		if (!arena->live)
 			retire(arena);
 	}
-	client_unlock();
+	context_unlock();
 	return err;
 }
 
@@ -282,7 +282,7 @@ static void close_arena(struct interval *interval)
 	close(container_of(interval, struct arena, interval)->shm.fd);
 }
 
-void host_forget(void)
+void host_after_fork(void)
 {
 	intervals_clear(&arenas, close_arena);
 	memset(groups, 0, sizeof(groups));

@@ -1,10 +1,11 @@
 /* What the parts of libgpuiofs share. */
-#ifndef GPUIO_CLIENT_CLIENT_H
-#define GPUIO_CLIENT_CLIENT_H
+#ifndef GPUIO_CLIENT_CONTEXT_H
+#define GPUIO_CLIENT_CONTEXT_H
 
 #include "gpuio/route/route.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
+#include "gpuio/util/workqueue.h"
 #include "gpuiofs.h"
 
 #define REQUIRE_FLAGS (GPUIOFS_REQUIRE_DAEMON | GPUIOFS_REQUIRE_P2P)
@@ -13,15 +14,17 @@
  * One lock guards every table and reference count of the library. It is held only briefly, never
  * across I/O or a call of a GPU runtime, and across fork().
  */
-void client_lock(void);
-void client_unlock(void);
+void context_lock(void);
+void context_unlock(void);
 
 /* With the lock held: waits for, or announces, the fall of a count. */
-void client_wait(void);
-void client_wake(void);
+void context_wait(void);
+void context_wake(void);
 
 /* Differs in the child of a fork(), whose inherited objects are of no use. */
-unsigned client_generation(void);
+unsigned context_generation(void);
+
+struct workqueue *context_workers(void);
 
 int check_flags(unsigned flags, unsigned known);
 

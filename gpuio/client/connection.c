@@ -1,0 +1,248 @@
+#include "gpuio/client/connection.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "gpuio/client/scratch.h"
+#include "gpuio/util/thread.h"
+
+/*
+ * An engine that was killed along with its daemon drops the fence while the kernel is still
+ * tearing down its GPU channels, which hold a few milliseconds of copies at most.
+ */
+#define TEARDOWN_GRACE_NS (100 * NS_PER_MS)
+
+static struct connection *connections;
+
+uint64_t mount_id_of(int fd)
+{
+	struct gpuiofs_ioc_hello hello = { .version = GPUIOFS_IOC_VERSION };
+	int ret;
+
+	while ((ret = ioctl(fd, GPUIOFS_IOC_HELLO, &hello)) && errno == EINTR)
+		;
+	return !ret && hello.magic == GPUIOFS_IOC_MAGIC ? hello.mount_id : 0;
+}
+
+uint64_t connected_mount_id(dev_t dev)
+{
+	struct connection *connection;
+	uint64_t id;
+
+	context_lock();
+	LL_SEARCH_SCALAR(connections, connection, dev, dev);
+	id = connection ? connection->mount_id : 0;
+	context_unlock();
+	return id;
+}
+
+int daemon_is_gone(void)
+{
+	return fail(-ENOTCONN, "the gpuiofs daemon of this mount has died; mount again, and reopen "
+			       "the file");
+}
+
+/*
+ * A directory, because closing a second descriptor of a file would drop the application's POSIX
+ * locks on it. The highest one is taken: the others may be deleted or renamed.
+ */
+static int open_directory(const struct file *file)
+{
+	char path[PATH_MAX + 1] = "", *end = path;
+	int err = file_path(file, path);
+
+	if (err)
+		return err;
+	path[strlen(path)] = '/';
+	while ((end = strchr(end, '/'))) {
+		char saved = *++end;
+		struct statx st;
+		int fd = -1;
+
+		*end = '\0';
+		if (!statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &st) &&
+		    makedev(st.stx_dev_major, st.stx_dev_minor) == file->dev)
+			fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		*end = saved;
+		if (fd >= 0 && mount_id_of(fd) == file->mount_id)
+			return fd;
+		if (fd >= 0)
+			close(fd);
+	}
+	return fail(-EACCES, "this process can open no directory of the file's mount");
+}
+
+static void connection_free(struct connection *connection)
+{
+	scratch_free_all(connection);
+	close(connection->directory);
+	close(connection->fence);
+	free(connection);
+}
+
+static int connection_create(const struct file *file, struct connection **out)
+{
+	struct connection *connection = calloc(1, sizeof(*connection));
+	int err;
+
+	if (!connection)
+		return out_of_memory();
+	connection->mount_id = file->mount_id;
+	connection->dev = file->dev;
+	connection->fence = memfd_create("gpuiofs-fence", MFD_CLOEXEC);
+	if (connection->fence < 0) {
+		err = fail_errno("cannot make a fence");
+		goto free_connection;
+	}
+	connection->directory = err = open_directory(file);
+	if (err < 0)
+		goto close_fence;
+	*out = connection;
+	return 0;
+
+close_fence:
+	close(connection->fence);
+free_connection:
+	free(connection);
+	return err;
+}
+
+/* Finds the mount's connection, or else makes @fresh that, unless it is NULL. */
+static struct connection *find_or_add(uint64_t mount_id, struct connection *fresh)
+{
+	struct connection *connection;
+
+	context_lock();
+	LL_SEARCH_SCALAR(connections, connection, mount_id, mount_id);
+	if (!connection && (connection = fresh))
+		LL_PREPEND(connections, connection);
+	if (connection)
+		connection->refs++;
+	context_unlock();
+	return connection;
+}
+
+int connection_get(const struct file *file, struct connection **out)
+{
+	struct connection *connection = find_or_add(file->mount_id, NULL), *fresh;
+	int err;
+
+	if (!connection) {
+		err = connection_create(file, &fresh);
+		if (err)
+			return mount_id_of(file->fd) ? err : daemon_is_gone();
+		connection = find_or_add(file->mount_id, fresh);
+		if (connection != fresh)
+			connection_free(fresh);
+	}
+	*out = connection;
+	return 0;
+}
+
+void connection_hold(struct connection *connection)
+{
+	context_lock();
+	connection->refs++;
+	context_unlock();
+}
+
+void connection_put(struct connection *connection)
+{
+	bool last;
+
+	context_lock();
+	last = !--connection->refs;
+	if (last)
+		LL_DELETE(connections, connection);
+	context_unlock();
+	if (last)
+		connection_free(connection);
+}
+
+static void wait_for_fence(struct connection *connection)
+{
+	if (connection->lost)
+		return;
+	while (flock(connection->fence, LOCK_EX) && errno == EINTR)
+		;
+	sleep_ns(TEARDOWN_GRACE_NS);
+	connection->lost = true;
+}
+
+int connection_call(struct connection *connection, int fd, unsigned long command, void *argument,
+		    struct gpuiofs_ioc_status *status)
+{
+	*status = (struct gpuiofs_ioc_status){ 0 };
+	if (!connection->lost && !ioctl(fd, command, argument))
+		return 0;
+	if (status->error)
+		return fail(-status->error, "%s", status->message);
+	if (!connection->lost && errno != ENOTCONN && errno != ECONNABORTED) {
+		status->advice = errno == ENOTTY ? GPUIOFS_ADVICE_LOCAL : GPUIOFS_ADVICE_NONE;
+		return fail_errno("the ioctl on descriptor %d failed", fd);
+	}
+	wait_for_fence(connection);
+	status->advice = GPUIOFS_ADVICE_LOCAL;
+	return daemon_is_gone();
+}
+
+int connection_call_undisturbed(struct connection *connection, int fd, unsigned long command,
+				void *argument, struct gpuiofs_ioc_status *status)
+{
+	sigset_t all, saved;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	err = connection_call(connection, fd, command, argument, status);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return err;
+}
+
+static int call_to_the_end(struct connection *connection, unsigned long command, void *argument,
+			   struct gpuiofs_ioc_status *status)
+{
+	int err;
+
+	while ((err = connection_call(connection, connection->directory, command, argument,
+				      status)) == -EINTR)
+		;
+	return err;
+}
+
+int connection_register(struct connection *connection, struct gpuiofs_ioc_register *in)
+{
+	in->flags |= GPUIOFS_IOC_REGISTER_FENCE;
+	in->fence_fd = connection->fence;
+	return call_to_the_end(connection, GPUIOFS_IOC_REGISTER, in, &in->status);
+}
+
+void connection_unregister(struct connection *connection, uint64_t id)
+{
+	struct gpuiofs_ioc_unregister in = { .id = id };
+	char message[ERROR_TEXT_MAX];
+
+	/* Every failure means that the import is gone already, and must not hide a real one. */
+	error_copy(message, sizeof(message));
+	if (call_to_the_end(connection, GPUIOFS_IOC_UNREGISTER, &in, &in.status))
+		error_record("%s", message);
+}
+
+void connection_after_fork(void)
+{
+	struct connection *connection;
+
+	LL_FOREACH(connections, connection) {
+		close(connection->directory);
+		close(connection->fence);
+		scratch_after_fork(connection);
+	}
+	connections = NULL;
+}

@@ -1,0 +1,38 @@
+/* A stretch of memory as daemons know it: handed to each mount on its first use there. */
+#ifndef GPUIO_CLIENT_EXPORT_H
+#define GPUIO_CLIENT_EXPORT_H
+
+#include "gpuio/client/connection.h"
+#include "gpuio/client/shm.h"
+
+struct exported_buffer {
+	char *base;
+	size_t size;
+	struct memory memory;
+	const struct shm *shm; /* if it is the library's own host memory */
+	unsigned users; /* under the library's lock; for the exported buffer's owner to keep */
+
+	pthread_mutex_t lock; /* guards what follows, and is held during a registration */
+	struct share *shares;
+	bool has_handle;
+	uint8_t handle[DEVICE_HANDLE_SIZE];
+};
+
+void export_init(struct exported_buffer *exported, void *base, size_t size,
+		 const struct memory *memory);
+void export_init_shared(struct exported_buffer *exported, const struct shm *shm);
+
+/* Returns once no daemon has it. It can be shared again afterwards. */
+void export_withdraw(struct exported_buffer *exported);
+
+bool export_is_shareable(const struct exported_buffer *exported);
+
+/*
+ * Its id on that connection, registering it if need be. Pass in *@id an id that the daemon has
+ * turned down, or 0. On failure *@advice says what to try. Once it has succeeded, it calls a GPU
+ * runtime again only for VMM.
+ */
+int export_share(struct exported_buffer *exported, struct connection *connection, uint64_t *id,
+		 unsigned *advice);
+
+#endif

@@ -1,0 +1,96 @@
+#include "gpuio/client/stream_staging.h"
+
+#include <sys/mman.h>
+#include <utlist.h>
+
+#define MIN_STAGING MIB
+
+static struct stream_staging *stagings;
+
+static int staging_create(struct device *device, size_t wanted, struct stream_staging **out)
+{
+	struct stream_staging *staging = calloc(1, sizeof(*staging));
+	int err;
+
+	if (!staging)
+		return out_of_memory();
+	for (staging->size = MIN_STAGING; staging->size < wanted;)
+		staging->size *= 8;
+	staging->memory = mmap(NULL, staging->size, PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (staging->memory == MAP_FAILED) {
+		err = out_of_memory();
+		goto free_staging;
+	}
+	madvise(staging->memory, staging->size, MADV_HUGEPAGE);
+	madvise(staging->memory, staging->size, MADV_DONTFORK);
+	/* A copy from memory that is not pinned would not keep to the stream's order. */
+	err = device->ops->pin(staging->memory, staging->size, false);
+	if (err)
+		goto unmap;
+	staging->buffer.memory =
+		(struct memory){ device_host(), MEMORY_PINNED, staging->memory, staging->size, 0 };
+	staging->device = device;
+	*out = staging;
+	return 0;
+
+unmap:
+	munmap(staging->memory, staging->size);
+free_staging:
+	free(staging);
+	return err;
+}
+
+static struct stream_staging *find(struct device *device, void *stream, size_t size)
+{
+	struct stream_staging *staging, *idle = NULL;
+
+	LL_FOREACH(stagings, staging) {
+		if (staging->device != device || staging->size < size)
+			continue;
+		if (!staging->users)
+			idle = staging;
+		else if (staging->stream == stream &&
+			 pthread_equal(staging->thread, pthread_self()))
+			return staging;
+	}
+	return idle;
+}
+
+int stream_staging_get(struct device *device, void *stream, size_t size,
+		       struct stream_staging **out)
+{
+	struct stream_staging *staging;
+
+	size = MIN(size, STREAM_STAGING_MAX);
+	context_lock();
+	staging = find(device, stream, size);
+	if (!staging) {
+		int err;
+
+		context_unlock();
+		err = staging_create(device, size, &staging);
+		if (err)
+			return err;
+		context_lock();
+		LL_PREPEND(stagings, staging);
+	}
+	staging->stream = stream;
+	staging->thread = pthread_self();
+	staging->users++;
+	context_unlock();
+	*out = staging;
+	return 0;
+}
+
+void stream_staging_put(struct stream_staging *staging)
+{
+	context_lock();
+	staging->users--;
+	context_unlock();
+}
+
+void stream_staging_after_fork(void)
+{
+	stagings = NULL;
+}

@@ -1,0 +1,35 @@
+/*
+ * Pinned host memory for the stream transfers that the daemon cannot do. The transfers that one
+ * thread puts on one stream share a staging buffer, since they run one after the other.
+ */
+#ifndef GPUIO_CLIENT_STREAM_STAGING_H
+#define GPUIO_CLIENT_STREAM_STAGING_H
+
+#include "gpuio/client/buffer.h"
+
+#define STREAM_STAGING_MAX (64 * MIB)
+
+struct stream_staging {
+	char *memory;
+	size_t size;
+	struct buffer_ref buffer;
+
+	/* Whose it is, while it has users. */
+	struct device *device;
+	void *stream;
+	pthread_t thread;
+	unsigned users;
+	struct stream_staging *next;
+};
+
+/* At least @size bytes, up to STREAM_STAGING_MAX. Call it with @device entered. */
+int stream_staging_get(struct device *device, void *stream, size_t size,
+		       struct stream_staging **out);
+
+/* Calls no GPU runtime. */
+void stream_staging_put(struct stream_staging *staging);
+
+/* For the child of a fork(). */
+void stream_staging_after_fork(void);
+
+#endif
