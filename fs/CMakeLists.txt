@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c gpu/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c posix/*.c gpu/*.c)
 add_executable(gpuiofsd ${sources})
 target_compile_definitions(gpuiofsd PRIVATE FUSE_USE_VERSION=312)
-target_link_libraries(gpuiofsd PRIVATE util PkgConfig::FUSE)
+target_link_libraries(gpuiofsd PRIVATE protocol util PkgConfig::FUSE)
 install(TARGETS gpuiofsd DESTINATION bin)

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "fs/log.h"
-#include "fs/operations.h"
+#include "fs/posix/operations.h"
 #include "fs/session.h"
 
 #define EXIT_USAGE 2

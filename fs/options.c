@@ -17,6 +17,8 @@ enum kind {
 	SIZE,
 	DURATION,
 	POSITIVE_DURATION,
+	DURATION_OR_NEVER,
+	PIN,
 	CONTEXT
 };
 
@@ -29,8 +31,10 @@ struct rule {
 #define FIELD(member) offsetof(struct options, member)
 
 static const struct rule rules[] = {
+	{ "pin", PIN, FIELD(gpu.pin) },
 	{ "pin_budget", SIZE, FIELD(gpu.pin_budget) },
 	{ "resident_budget", SIZE, FIELD(gpu.resident_budget) },
+	{ "resident_idle", DURATION_OR_NEVER, FIELD(gpu.resident_idle_ms) },
 	{ "engine_idle", DURATION, FIELD(gpu.engine_idle_ms) },
 	{ "engine_deadline", POSITIVE_DURATION, FIELD(gpu.engine_deadline_ms) },
 	{ "cache_time", DURATION, FIELD(cache_time_ms) },
@@ -85,6 +89,40 @@ static const char *const ignored[] = {
 	"default_permissions",
 };
 
+static int set_duration(const struct rule *rule, const char *value, uint64_t *ms)
+{
+	bool may_be_never = rule->kind == DURATION_OR_NEVER;
+
+	if (may_be_never && !strcmp(value, "never")) {
+		*ms = 0;
+		return 0;
+	}
+	if (!parse_duration(value, ms))
+		return fail(-EINVAL, "%s needs %sa duration such as 500ms, 30s or 10m, not '%s'",
+			    rule->name, may_be_never ? "'never' or " : "", value);
+	if (rule->kind != DURATION && !*ms)
+		return fail(-EINVAL, "%s must be at least 1ms", rule->name);
+	return 0;
+}
+
+static int set_pin(const char *value, enum gpuiofs_pin *pin)
+{
+	static const char *const names[] = {
+		[GPUIOFS_PIN_AUTO] = "auto",
+		[GPUIOFS_PIN_PAGES] = "pages",
+		[GPUIOFS_PIN_COPIES] = "copies",
+		[GPUIOFS_PIN_NONE] = "none",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		if (!strcmp(value, names[i])) {
+			*pin = i;
+			return 0;
+		}
+	}
+	return fail(-EINVAL, "pin needs auto, pages, copies or none, not '%s'", value);
+}
+
 static int set_value(const struct rule *rule, const char *value, void *field)
 {
 	switch (rule->kind) {
@@ -100,14 +138,10 @@ static int set_value(const struct rule *rule, const char *value, void *field)
 			return fail(-EINVAL, "%s needs an SELinux context", rule->name);
 		memcpy(field, value, strlen(value) + 1);
 		return 0;
+	case PIN:
+		return set_pin(value, field);
 	default:
-		if (!parse_duration(value, field))
-			return fail(-EINVAL,
-				    "%s needs a duration such as 500ms, 30s or 10m, not '%s'",
-				    rule->name, value);
-		if (rule->kind == POSITIVE_DURATION && !*(uint64_t *)field)
-			return fail(-EINVAL, "%s must be at least 1ms", rule->name);
-		return 0;
+		return set_duration(rule, value, field);
 	}
 }
 

@@ -6,12 +6,12 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "fs/caller.h"
-#include "fs/file.h"
 #include "fs/guard.h"
-#include "fs/lock.h"
 #include "fs/loop.h"
-#include "fs/operations.h"
+#include "fs/posix/caller.h"
+#include "fs/posix/file.h"
+#include "fs/posix/lock.h"
+#include "fs/posix/operations.h"
 #include "fs/quota.h"
 #include "fs/wire.h"
 

@@ -24,9 +24,14 @@ static void configure(struct engine *engine, uint64_t pin_budget)
 		return;
 	call->owner = engine;
 	call->request.type = REQUEST_CONFIGURE;
-	call->request.configure.pin_budget = pin_budget;
-	call->request.configure.resident_budget = gpu.options.resident_budget;
-	call->request.configure.deadline_ms = gpu.options.engine_deadline_ms;
+	call->request.configure = (struct request_configure){
+		.pin = gpu.options.pin,
+		.pin_budget = pin_budget,
+		.pin_limit = pin_budget,
+		.resident_budget = gpu.options.resident_budget,
+		.resident_idle_ms = gpu.options.resident_idle_ms,
+		.deadline_ms = gpu.options.engine_deadline_ms,
+	};
 	engine->pin_granted = MAX(engine->pin_granted, pin_budget);
 	engine->configured = engine->configuring = true;
 	engine_submit(engine, call);

@@ -4,8 +4,8 @@
 
 #include <uthash.h>
 
-#include "fs/gpu/decode.h"
 #include "fs/gpu/state.h"
+#include "gpuio/protocol/decode.h"
 #include "gpuio/protocol/message.h"
 #include "gpuio/util/packet.h"
 

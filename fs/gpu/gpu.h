@@ -9,12 +9,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "gpuiofs_ioctl.h"
+
 #define GPU_BUDGET_AUTO UINT64_MAX
 
 struct gpu_options {
-	uint64_t pin_budget;	     /* bytes of page cache that all engines may keep pinned */
-	uint64_t resident_budget;    /* bytes of each GPU that a user may fill with files */
-	uint64_t engine_idle_ms;     /* an engine with nothing to keep exits after this */
+	enum gpuiofs_pin pin;
+	uint64_t pin_budget;	   /* bytes of host memory that all engines may keep pinned */
+	uint64_t resident_budget;  /* bytes of each GPU that a user may fill with files */
+	uint64_t resident_idle_ms; /* a resident file that nothing uses goes after this; 0: never */
+	uint64_t engine_idle_ms;   /* an engine with nothing to keep exits after this */
 	uint64_t engine_deadline_ms; /* an engine that makes no progress is killed after this */
 	bool p2p;		     /* allow the p2p route */
 	bool read_files;	     /* allow engines to open files by name */

@@ -49,9 +49,12 @@ static void add_engine(struct gpuiofs_ioc_stats *stats, const struct engine *eng
 	out->pinned_bytes = engine->usage.pinned_bytes;
 	out->resident_bytes = engine->usage.resident_bytes;
 	out->staging_bytes = engine->usage.staging_bytes;
+	out->pin = engine->usage.pin;
+	out->pin_cause = engine->usage.pin_cause;
 	out->cpu_ns = process_cpu_ns(engine->pid);
 	buffer_count(engine, out);
 	stats->buffers += out->buffers;
+	stats->copy_bytes += engine->usage.copy_bytes;
 	stats->cpu_ns += out->cpu_ns;
 }
 
@@ -68,7 +71,9 @@ void stats_reply(fuse_req_t req)
 	gpu_unlock();
 	stats.uptime_ns = now_ns() - gpu.started_at;
 	stats.cpu_ns += clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+	stats.pin = gpu.options.pin;
 	stats.pin_budget = gpu.options.pin_budget;
 	stats.resident_budget = gpu.options.resident_budget;
+	stats.resident_idle_ms = gpu.options.resident_idle_ms;
 	fuse_reply_ioctl(req, 0, &stats, sizeof(stats));
 }

@@ -1,5 +1,5 @@
 # libFuzzer comes with Clang. Other builds only compile the targets, so that they cannot rot.
-set(under_test fs/gpu/decode.c fs/options.c gpuio/engine/list.c gpuio/util/error.c
+set(under_test gpuio/protocol/decode.c fs/options.c gpuio/engine/list.c gpuio/util/error.c
     gpuio/util/packet.c gpuio/util/quantity.c)
 set(targets ioctl reply options)
 add_compile_definitions(FUSE_USE_VERSION=312)

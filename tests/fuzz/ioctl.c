@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fs/gpu/decode.h"
 #include "gpuio/engine/list.h"
+#include "gpuio/protocol/decode.h"
 #include "gpuio/util/base.h"
 #include "tests/fuzz/fuzz.h"
 

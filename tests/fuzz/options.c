@@ -35,6 +35,7 @@ static void check_values(const struct options *options)
 	REQUIRE(is_budget(options->gpu.pin_budget) && is_budget(options->gpu.resident_budget));
 	REQUIRE(fits_clock(options->gpu.engine_idle_ms) && fits_clock(options->cache_time_ms));
 	REQUIRE(options->gpu.engine_deadline_ms && fits_clock(options->gpu.engine_deadline_ms));
+	REQUIRE(options->gpu.pin <= GPUIOFS_PIN_NONE && fits_clock(options->gpu.resident_idle_ms));
 	REQUIRE(!options->allow_root || options->allow_other != CHOICE_YES);
 	REQUIRE(strnlen(options->context, sizeof(options->context)) < sizeof(options->context));
 }
@@ -80,6 +81,7 @@ void make_seeds(void)
 		"defaults,_netdev,nofail,x-systemd.requires=data.mount,comment=a",
 		"pin_budget=1.5GiB,resident_budget=auto,pin_budget=8388607T",
 		"engine_idle=10m,engine_deadline=1ms,cache_time=0.25,engine_idle=3649d",
+		"pin=auto,pin=pages,pin=copies,pin=none,resident_idle=1h,resident_idle=never",
 		"ro,rw,suid,nosuid,dev,nodev,exec,noexec,atime,noatime,sync,async,dirsync",
 		"p2p,nop2p,read_files,noread_files,passthrough,nopassthrough,debug",
 		"allow_other,noallow_other,allow_root,auto_unmount",

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "fs/gpu/decode.h"
+#include "gpuio/protocol/decode.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
 #include "gpuio/util/packet.h"
@@ -47,6 +47,13 @@ static void check_status(const struct gpuiofs_ioc_status *sent,
 	check_text(sent->message, kept->message, sizeof(kept->message));
 }
 
+static void check_usage(const struct usage *sent, const struct usage *kept)
+{
+	REQUIRE(kept->pinned_bytes == sent->pinned_bytes);
+	REQUIRE(kept->copy_bytes <= kept->pinned_bytes && kept->warm_bytes <= kept->pinned_bytes);
+	REQUIRE(kept->pin <= GPUIOFS_PIN_NONE && kept->pin_cause <= GPUIOFS_PIN_CAUSE_BACKING);
+}
+
 bool try_input(const uint8_t *data, size_t size)
 {
 	struct reply sent, kept;
@@ -60,6 +67,7 @@ bool try_input(const uint8_t *data, size_t size)
 		return false;
 	REQUIRE(kept.type == sent.type && kept.type <= REPLY_LOG);
 	REQUIRE(kept.tag == sent.tag && kept.stalled_ms == sent.stalled_ms);
+	check_usage(&sent.usage, &kept.usage);
 	check_status(&sent.status, &kept.status);
 	check_text(sent.pci, kept.pci, sizeof(kept.pci));
 	return true;
@@ -72,6 +80,7 @@ void make_seeds(void)
 		{ REPLY_RESULT, .tag = 2, .pci = "0000:3b:00.0", .status = { .message = "a\nb" } },
 		{ REPLY_RESULT, .status = { .error = ENOTCONN, .advice = GPUIOFS_ADVICE_LOCAL } },
 		{ REPLY_HEARTBEAT, .usage = { .pinned_bytes = GIB }, .stalled_ms = 100 },
+		{ REPLY_HEARTBEAT, .usage = { .copy_bytes = MIB, .pin = GPUIOFS_PIN_COPIES } },
 		{ REPLY_ASK_CACHED, .tag = 3, .offset = GIB, .size = MIB },
 		{ REPLY_LOG, .status = { .message = "\033[2Jio_uring is unavailable" } },
 	};

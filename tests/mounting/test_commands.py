@@ -79,6 +79,10 @@ def test_awkward_relative_paths(scratch):
         ("mount backing mount -o pin_budget=99999999T", 2, "pin_budget needs a size such as"),
         ("mount backing mount -o engine_idle", 2, "engine_idle needs a duration such as"),
         ("mount backing mount -o engine_deadline=0", 2, "engine_deadline must be at least 1ms"),
+        ("mount backing mount -o pin=all", 2, "pin needs auto, pages, copies or none, not 'all'"),
+        ("mount backing mount -o pin", 2, "pin needs auto, pages, copies or none"),
+        ("mount backing mount -o resident_idle=soon", 2, "needs 'never' or a duration such as"),
+        ("mount backing mount -o resident_idle=0", 2, "resident_idle must be at least 1ms"),
         ("mount backing mount -o nop2p=1", 2, "nop2p takes no value"),
         ("mount backing mount -o allow_root,allow_other", 2, "exclude each other"),
         ("mount backing mount -o x-" + 300 * "x", 2, "is too long"),
@@ -123,6 +127,20 @@ def test_standard_options_and_ours(make_mount):
     options = set(options_of(mount.path))
     assert {"ro", "noexec", "noatime", "sync"} <= options and not {"nosuid", "nodev"} & options
     assert errno_of(mount.create("file").write_bytes, b"x") == errno.EROFS
+
+
+@pytest.mark.parametrize(
+    ("options", "pin", "idle_ms"),
+    [
+        ("defaults", 0, 0),
+        ("pin=pages,resident_idle=1.5m", 1, 90_000),
+        ("pin=none,pin=copies,resident_idle=1h,resident_idle=never", 2, 0),
+        ("pin=none,resident_idle=1ms", 3, 1),
+    ],
+)
+def test_stats_report_the_cache_options(make_mount, options, pin, idle_ms):
+    stats = lib.stats(make_mount(options).path)
+    assert (stats.pin, stats.resident_idle_ms) == (pin, idle_ms)
 
 
 def test_root_can_keep_others_out(make_mount):

@@ -5,8 +5,8 @@
  * A node whose names no longer lead to it gives -ESTALE, on which the kernel looks the path up
  * again and repeats the call.
  */
-#ifndef FS_NODE_H
-#define FS_NODE_H
+#ifndef FS_POSIX_NODE_H
+#define FS_POSIX_NODE_H
 
 #include <fuse_lowlevel.h>
 #include <stdatomic.h>

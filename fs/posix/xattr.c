@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/xattr.h>
 
-#include "fs/caller.h"
-#include "fs/operations.h"
-#include "fs/retry.h"
+#include "fs/posix/caller.h"
+#include "fs/posix/operations.h"
+#include "fs/posix/retry.h"
 
 #define ACCESS_ACL  "system.posix_acl_access"
 #define DEFAULT_ACL "system.posix_acl_default"

@@ -1,4 +1,4 @@
-#include "fs/caller.h"
+#include "fs/posix/caller.h"
 
 #include <errno.h>
 #include <grp.h>

@@ -1,4 +1,4 @@
-#include "fs/gpu/decode.h"
+#include "gpuio/protocol/decode.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -223,12 +223,20 @@ static void make_text(char *text, size_t size)
 			*text = '?';
 }
 
+/* An engine reads its counters one by one, so a part may be ahead of the whole. */
+static bool usage_sanitize(struct usage *usage)
+{
+	usage->copy_bytes = MIN(usage->copy_bytes, usage->pinned_bytes);
+	usage->warm_bytes = MIN(usage->warm_bytes, usage->pinned_bytes);
+	return usage->pin <= GPUIOFS_PIN_NONE && usage->pin_cause <= GPUIOFS_PIN_CAUSE_BACKING;
+}
+
 bool reply_sanitize(struct reply *reply)
 {
 	struct gpuiofs_ioc_status *status = &reply->status;
 
 	if (reply->type > REPLY_LOG || status->error < 0 || status->error > MAX_ERRNO ||
-	    status->advice > GPUIOFS_ADVICE_LOCAL)
+	    status->advice > GPUIOFS_ADVICE_LOCAL || !usage_sanitize(&reply->usage))
 		return false;
 	/* These would be taken for the death of the daemon, or for an unknown ioctl. */
 	if (status->error == ENOTCONN || status->error == ECONNABORTED || status->error == ENOSYS ||

@@ -1,4 +1,4 @@
-#include "fs/retry.h"
+#include "fs/posix/retry.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -1,19 +1,13 @@
 /* The request handlers, by file, and what they share. fuse_lowlevel.h has their contracts. */
-#ifndef FS_OPERATIONS_H
-#define FS_OPERATIONS_H
+#ifndef FS_POSIX_OPERATIONS_H
+#define FS_POSIX_OPERATIONS_H
 
 #include <fuse_lowlevel.h>
 
-#include "fs/node.h"
-#include "fs/options.h"
+#include "fs/posix/node.h"
+#include "fs/state.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
-
-/* Constant while requests are served. */
-extern struct fs {
-	struct options options;
-	struct fuse_session *session;
-} fs;
 
 extern const struct fuse_lowlevel_ops fs_operations;
 

@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "fs/caller.h"
-#include "fs/operations.h"
-#include "fs/retry.h"
+#include "fs/posix/caller.h"
+#include "fs/posix/operations.h"
+#include "fs/posix/retry.h"
 
 /* Replies with @err, or else with the entry for @name in the held @parent, and drops @parent. */
 static void reply_entry(fuse_req_t req, struct node *parent, const char *name, int err)

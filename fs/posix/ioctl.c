@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <sys/ioctl.h>
 
-#include "fs/caller.h"
-#include "fs/file.h"
-#include "fs/operations.h"
+#include "fs/posix/caller.h"
+#include "fs/posix/file.h"
+#include "fs/posix/operations.h"
 
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static bool gpu_stopped;

@@ -2,10 +2,10 @@
  * flock(2) and fcntl(2) locks. They are taken on the backing file, so they also exclude its other
  * users. Each owner of record locks gets an open file description of its own for that.
  */
-#ifndef FS_LOCK_H
-#define FS_LOCK_H
+#ifndef FS_POSIX_LOCK_H
+#define FS_POSIX_LOCK_H
 
-#include "fs/file.h"
+#include "fs/posix/file.h"
 
 /* At FLUSH: closing any descriptor ends its process's record locks on the file. */
 void lock_flush(struct file *file, uint64_t owner);

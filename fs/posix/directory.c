@@ -3,8 +3,8 @@
  * costs a plain `ls` a stat of each. So they go only to threads that have been seen to look up what
  * they listed.
  */
-#include "fs/file.h"
-#include "fs/operations.h"
+#include "fs/posix/file.h"
+#include "fs/posix/operations.h"
 
 #define REPLY_MAXIMUM (128 * KIB)
 

@@ -2,10 +2,10 @@
  * An open that meets a file replaced behind the mount gives ESTALE, and the kernel tries the path
  * again, but only once. So the file that the second lookup finds is held until its open arrives.
  */
-#ifndef FS_RETRY_H
-#define FS_RETRY_H
+#ifndef FS_POSIX_RETRY_H
+#define FS_POSIX_RETRY_H
 
-#include "fs/node.h"
+#include "fs/posix/node.h"
 
 /* Call when the thread behind @req gets ESTALE, perhaps on its way to an open. */
 void retry_expect(fuse_req_t req);

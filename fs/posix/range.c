@@ -1,4 +1,4 @@
-#include "fs/range.h"
+#include "fs/posix/range.h"
 
 #include <stdbool.h>
 #include <stdlib.h>

@@ -2,16 +2,16 @@
  * No thread ever blocks on a lock. A request that must wait goes on a list, and is tried again when
  * a lock is given up through the mount, and at intervals for holders outside it.
  */
-#include "fs/lock.h"
+#include "fs/posix/lock.h"
 
 #include <pthread.h>
 #include <sys/file.h>
 #include <unistd.h>
 #include <utlist.h>
 
-#include "fs/operations.h"
+#include "fs/posix/operations.h"
+#include "fs/posix/range.h"
 #include "fs/quota.h"
-#include "fs/range.h"
 
 #define RETRY_NS (10 * NS_PER_MS)
 

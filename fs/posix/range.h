@@ -1,6 +1,6 @@
 /* The byte ranges that one owner has locked in one file. */
-#ifndef FS_RANGE_H
-#define FS_RANGE_H
+#ifndef FS_POSIX_RANGE_H
+#define FS_POSIX_RANGE_H
 
 #include <fcntl.h>
 #include <stdint.h>

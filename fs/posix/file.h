@@ -1,12 +1,12 @@
 /* Open files and directories. */
-#ifndef FS_FILE_H
-#define FS_FILE_H
+#ifndef FS_POSIX_FILE_H
+#define FS_POSIX_FILE_H
 
 #include <dirent.h>
 #include <fcntl.h>
 
 #include "fs/gpu/gpu.h"
-#include "fs/node.h"
+#include "fs/posix/node.h"
 
 struct file {
 	struct node *node; /* held */

@@ -1,6 +1,4 @@
-#include "fs/operations.h"
-
-struct fs fs = { .options = OPTIONS_DEFAULT };
+#include "fs/posix/operations.h"
 
 static void fs_init(void *userdata UNUSED, struct fuse_conn_info *connection)
 {

@@ -1,14 +1,14 @@
-#include "fs/file.h"
+#include "fs/posix/file.h"
 
 #include <pthread.h>
 #include <unistd.h>
 #include <utlist.h>
 
-#include "fs/caller.h"
-#include "fs/lock.h"
-#include "fs/operations.h"
+#include "fs/posix/caller.h"
+#include "fs/posix/lock.h"
+#include "fs/posix/operations.h"
+#include "fs/posix/retry.h"
 #include "fs/quota.h"
-#include "fs/retry.h"
 #include "fs/wire.h"
 
 /*

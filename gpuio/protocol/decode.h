@@ -1,6 +1,6 @@
 /* Checks what clients and engines send, as far as that needs no state. */
-#ifndef FS_GPU_DECODE_H
-#define FS_GPU_DECODE_H
+#ifndef GPUIO_PROTOCOL_DECODE_H
+#define GPUIO_PROTOCOL_DECODE_H
 
 #include "gpuio/protocol/message.h"
 

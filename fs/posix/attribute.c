@@ -4,10 +4,10 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "fs/caller.h"
-#include "fs/file.h"
-#include "fs/operations.h"
-#include "fs/retry.h"
+#include "fs/posix/caller.h"
+#include "fs/posix/file.h"
+#include "fs/posix/operations.h"
+#include "fs/posix/retry.h"
 
 #define SET_OWNER (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)
 #define SET_TIMES (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)

@@ -3,8 +3,8 @@
  * permissions by then; this decides who owns new files, whose quota applies and whether set-id bits
  * survive. An unprivileged daemon stays itself.
  */
-#ifndef FS_CALLER_H
-#define FS_CALLER_H
+#ifndef FS_POSIX_CALLER_H
+#define FS_POSIX_CALLER_H
 
 #include <fuse_lowlevel.h>
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-#include "fs/node.h"
+#include "fs/posix/node.h"
 
 #include <fcntl.h>
 #include <limits.h>

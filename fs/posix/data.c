@@ -3,9 +3,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "fs/caller.h"
-#include "fs/file.h"
-#include "fs/operations.h"
+#include "fs/posix/caller.h"
+#include "fs/posix/file.h"
+#include "fs/posix/operations.h"
 
 #define DIRECT_ALIGNMENT (4 * KIB)
 #define SPLICE_MINIMUM	 (32 * KIB) /* below this, copying is cheaper */

@@ -1,0 +1,3 @@
+#include "fs/state.h"
+
+struct fs fs = { .options = OPTIONS_DEFAULT };
