@@ -1,7 +1,4 @@
-/* The CUDA back end: devices, contexts, streams and events. */
-#include <ctype.h>
-#include <pthread.h>
-#include <stdatomic.h>
+/* The CUDA back end: devices, streams and events. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,25 +13,7 @@
  */
 #define INLINE_COPY_LIMIT 24580
 
-struct cuda_table cuda;
-
-static struct {
-	CUdevice handle;
-	_Atomic(CUcontext) context; /* the primary one, retained for good */
-} gpus[RUNTIME_MAX_DEVICES];
-
-static pthread_mutex_t context_lock = PTHREAD_MUTEX_INITIALIZER;
-
-int cuda_check(CUresult result, const char *action)
-{
-	const char *text = NULL;
-
-	if (result == CUDA_SUCCESS)
-		return 0;
-	cuda.cuGetErrorString(result, &text);
-	return fail(runtime_errno(result), "cannot %s: %s (CUDA error %u)", action,
-		    text ? text : "unknown error", result);
-}
+static CUdevice handles[RUNTIME_MAX_DEVICES];
 
 static bool cuda_active(void)
 {
@@ -54,7 +33,7 @@ static int cuda_start(void)
 
 static int cuda_identify(struct device *device)
 {
-	CUdevice *handle = &gpus[device->ordinal].handle;
+	CUdevice *handle = &handles[device->ordinal];
 	int err = cuda_check(cuda.cuDeviceGet(handle, device->ordinal), "find the device");
 	CUuuid uuid;
 
@@ -62,12 +41,21 @@ static int cuda_identify(struct device *device)
 		return err;
 	if (cuda.cuDeviceGetUuid_v2(&uuid, *handle) == CUDA_SUCCESS)
 		memcpy(device->uuid, uuid.bytes, sizeof(device->uuid));
-	err = cuda_check(cuda.cuDeviceGetPCIBusId(device->pci, sizeof(device->pci), *handle),
-			 "read the PCI address");
-	/* sysfs spells it in lower case. */
-	for (size_t i = 0; i < sizeof(device->pci); i++)
-		device->pci[i] = (char)tolower((unsigned char)device->pci[i]);
-	return err;
+	return cuda_check(cuda.cuDeviceGetPCIBusId(device->pci, sizeof(device->pci), *handle),
+			  "read the PCI address");
+}
+
+static const char *cuda_pin_obstacle(int ordinal)
+{
+	CUdevice handle = handles[ordinal];
+
+	/* There cuMemHostRegister() only populates the pages, which the kernel may take again. */
+	if (cuda_attribute(handle,
+			   CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES))
+		return "the GPU uses the host's page tables, so its driver locks no pages";
+	if (!cuda_attribute(handle, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED))
+		return "the driver does not pin read-only mappings";
+	return NULL;
 }
 
 static int cuda_in_use(int count)
@@ -80,26 +68,18 @@ static int cuda_in_use(int count)
 		int active = 0;
 
 		if (has_current)
-			active = gpus[i].handle == current;
+			active = handles[i] == current;
 		else
-			cuda.cuDevicePrimaryCtxGetState(gpus[i].handle, &flags, &active);
+			cuda.cuDevicePrimaryCtxGetState(handles[i], &flags, &active);
 		if (active)
 			return i;
 	}
 	return -1;
 }
 
-static bool is_exclusive(CUdevice handle)
-{
-	int mode = CU_COMPUTEMODE_DEFAULT;
-
-	cuda.cuDeviceGetAttribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle);
-	return mode != CU_COMPUTEMODE_DEFAULT;
-}
-
 static int cuda_describe(struct device *device, struct device_facts *out)
 {
-	CUdevice handle = gpus[device->ordinal].handle;
+	CUdevice handle = handles[device->ordinal];
 	size_t memory = 0;
 	int version = 0;
 	CUresult result = cuda.cuDeviceGetName(out->model, sizeof(out->model), handle);
@@ -110,7 +90,7 @@ static int cuda_describe(struct device *device, struct device_facts *out)
 		result = cuda.cuDriverGetVersion(&version);
 	snprintf(out->version, sizeof(out->version), "%d.%d", version / 1000, version % 1000 / 10);
 	out->memory = memory;
-	out->exclusive = is_exclusive(handle);
+	out->exclusive = cuda_is_exclusive(handle);
 	return cuda_check(result, "describe the GPU");
 }
 
@@ -118,88 +98,21 @@ static bool cuda_has_peer(int ordinal, int peer)
 {
 	int can = 0;
 
-	return !cuda.cuDeviceCanAccessPeer(&can, gpus[ordinal].handle, gpus[peer].handle) && can;
-}
-
-/* A context reserves half of its memory for kernels, and a guest launches none. */
-static void shrink_context(CUcontext context)
-{
-	if (cuda.cuCtxPushCurrent_v2(context) != CUDA_SUCCESS)
-		return;
-	cuda.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 0);
-	cuda.cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 0);
-	cuda.cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, 0);
-	cuda.cuCtxPopCurrent_v2(&context);
-}
-
-static int retain_context(struct device *device)
-{
-	CUdevice handle = gpus[device->ordinal].handle;
-	CUcontext context;
-	int err;
-
-	if (device_guest && is_exclusive(handle))
-		return fail(
-			-EBUSY,
-			"%s admits one process only; 'nvidia-smi -c DEFAULT' lets the daemon serve it",
-			device->name);
-	err = cuda_check(cuda.cuDevicePrimaryCtxRetain(&context, handle), "create a GPU context");
-	if (err)
-		return err;
-	if (device_guest)
-		shrink_context(context);
-	gpus[device->ordinal].context = context;
-	return 0;
-}
-
-static int ensure_context(struct device *device)
-{
-	int err = 0;
-
-	if (!gpus[device->ordinal].context) {
-		pthread_mutex_lock(&context_lock);
-		if (!gpus[device->ordinal].context)
-			err = retain_context(device);
-		pthread_mutex_unlock(&context_lock);
-	}
-	return err;
+	return !cuda.cuDeviceCanAccessPeer(&can, handles[ordinal], handles[peer]) && can;
 }
 
 static int cuda_enter(struct device *device, struct device_scope *scope)
 {
-	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-	int err = ensure_context(device);
-
-	if (err)
-		return err;
-	/* The driver's own stack remembers what was current. */
-	err = cuda_check(cuda.cuCtxPushCurrent_v2(gpus[device->ordinal].context), "use the GPU");
-	if (err)
-		return err;
-	/* Otherwise our pins and waits would spoil a graph that another thread is capturing. */
-	cuda.cuThreadExchangeStreamCaptureMode(&mode);
-	scope->saved = mode;
-	return 0;
-}
-
-static void cuda_leave(const struct device_scope *scope)
-{
-	CUstreamCaptureMode mode = scope->saved;
-	CUcontext context;
-
-	cuda.cuThreadExchangeStreamCaptureMode(&mode);
-	cuda.cuCtxPopCurrent_v2(&context);
+	return cuda_context_enter(device->ordinal, scope);
 }
 
 static bool cuda_is_current(struct device *device)
 {
-	CUcontext current;
 	unsigned flags;
 	int active = 0;
 
-	cuda.cuDevicePrimaryCtxGetState(gpus[device->ordinal].handle, &flags, &active);
-	return active && !ensure_context(device) && !cuda.cuCtxGetCurrent(&current) &&
-	       current == gpus[device->ordinal].context;
+	cuda.cuDevicePrimaryCtxGetState(handles[device->ordinal], &flags, &active);
+	return active && cuda_context_is_current(device->ordinal);
 }
 
 static int cuda_stream_create(struct device_stream **out)
@@ -343,7 +256,7 @@ static const struct device_ops cuda_ops = {
 	.name = "cuda",
 	.kind = DEVICE_CUDA,
 	.enter = cuda_enter,
-	.leave = cuda_leave,
+	.leave = cuda_context_leave,
 	.is_current = cuda_is_current,
 	.alloc = cuda_alloc,
 	.free = cuda_free,
@@ -384,6 +297,7 @@ const struct runtime runtime_cuda = {
 	.active = cuda_active,
 	.start = cuda_start,
 	.identify = cuda_identify,
+	.pin_obstacle = cuda_pin_obstacle,
 	.in_use = cuda_in_use,
 	.locate = cuda_locate,
 	.describe = cuda_describe,

@@ -7,39 +7,41 @@
 
 #include "gpuio/device/library.h"
 
-#define CUDA_CONSTANTS(X)                                      \
-	X(CUDA_SUCCESS, 0)                                     \
-	X(CUDA_ERROR_INVALID_VALUE, 1)                         \
-	X(CUDA_ERROR_INVALID_CONTEXT, 201)                     \
-	X(CUDA_ERROR_NOT_READY, 600)                           \
-	X(CU_COMPUTEMODE_DEFAULT, 0)                           \
-	X(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 20)                \
-	X(CU_EVENT_DISABLE_TIMING, 2)                          \
-	X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)               \
-	X(CU_LIMIT_STACK_SIZE, 0)                              \
-	X(CU_LIMIT_PRINTF_FIFO_SIZE, 1)                        \
-	X(CU_LIMIT_MALLOC_HEAP_SIZE, 2)                        \
-	X(CU_MEMHOSTREGISTER_PORTABLE, 1)                      \
-	X(CU_MEMHOSTREGISTER_READ_ONLY, 8)                     \
-	X(CU_MEMORYTYPE_HOST, 1)                               \
-	X(CU_MEMORYTYPE_DEVICE, 2)                             \
-	X(CU_MEMORYTYPE_UNIFIED, 4)                            \
-	X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                    \
-	X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1)             \
-	X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                    \
-	X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)               \
-	X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)         \
-	X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                      \
-	X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                 \
-	X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                   \
-	X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                  \
-	X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)              \
-	X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10) \
-	X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)           \
-	X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                 \
-	X(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14)       \
-	X(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, 17)             \
-	X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                   \
+#define CUDA_CONSTANTS(X)                                                        \
+	X(CUDA_SUCCESS, 0)                                                       \
+	X(CUDA_ERROR_INVALID_VALUE, 1)                                           \
+	X(CUDA_ERROR_INVALID_CONTEXT, 201)                                       \
+	X(CUDA_ERROR_NOT_READY, 600)                                             \
+	X(CU_COMPUTEMODE_DEFAULT, 0)                                             \
+	X(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, 20)                                  \
+	X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 100) \
+	X(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113)            \
+	X(CU_EVENT_DISABLE_TIMING, 2)                                            \
+	X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                                 \
+	X(CU_LIMIT_STACK_SIZE, 0)                                                \
+	X(CU_LIMIT_PRINTF_FIFO_SIZE, 1)                                          \
+	X(CU_LIMIT_MALLOC_HEAP_SIZE, 2)                                          \
+	X(CU_MEMHOSTREGISTER_PORTABLE, 1)                                        \
+	X(CU_MEMHOSTREGISTER_READ_ONLY, 8)                                       \
+	X(CU_MEMORYTYPE_HOST, 1)                                                 \
+	X(CU_MEMORYTYPE_DEVICE, 2)                                               \
+	X(CU_MEMORYTYPE_UNIFIED, 4)                                              \
+	X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                      \
+	X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1)                               \
+	X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                      \
+	X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                 \
+	X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                           \
+	X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                        \
+	X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                   \
+	X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                                     \
+	X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                    \
+	X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                \
+	X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)                   \
+	X(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                             \
+	X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                                   \
+	X(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14)                         \
+	X(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, 17)                               \
+	X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                     \
 	X(CU_STREAM_NON_BLOCKING, 1)
 
 #ifndef CUDA_VERSION

@@ -11,8 +11,17 @@ extern struct cuda_table {
 
 extern const struct p2p_ops cufile_ops;
 
-/* 0, or -errno with the sentence "cannot @action: the driver's words". */
+/* 0, or -errno with the error message "cannot @action: the driver's words". */
 int cuda_check(CUresult result, const char *action);
+
+/* 0 if the driver does not know the attribute. */
+int cuda_attribute(CUdevice handle, CUdevice_attribute which);
+bool cuda_is_exclusive(CUdevice handle);
+
+/* These retain the device's primary context on first use. */
+int cuda_context_enter(int ordinal, struct device_scope *scope);
+void cuda_context_leave(const struct device_scope *scope);
+bool cuda_context_is_current(int ordinal);
 
 bool cuda_locate(const void *ptr, struct allocation *out);
 int cuda_alloc(size_t size, void **out);

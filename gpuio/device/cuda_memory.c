@@ -59,13 +59,11 @@ static bool locate_piece(const void *ptr, struct allocation *out)
 {
 	CUresult result = address_range(ptr, &out->base, &out->size);
 	struct device_scope scope;
-	struct device *device;
 
-	if (result == CUDA_ERROR_INVALID_CONTEXT &&
-	    !device_get(DEVICE_CUDA, out->ordinal, &device) &&
-	    !device->ops->enter(device, &scope)) {
+	if (result == CUDA_ERROR_INVALID_CONTEXT && (unsigned)out->ordinal < RUNTIME_MAX_DEVICES &&
+	    !cuda_context_enter(out->ordinal, &scope)) {
 		result = address_range(ptr, &out->base, &out->size);
-		device->ops->leave(&scope);
+		cuda_context_leave(&scope);
 	}
 	return result == CUDA_SUCCESS;
 }

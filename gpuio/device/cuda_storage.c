@@ -34,6 +34,7 @@ static struct cufile_table {
 static const struct symbol symbols[] = { CUFILE_FUNCTIONS(SYMBOL){ 0 } };
 
 static char obstacle[ERROR_TEXT_MAX];
+static atomic_bool started;
 static bool counting;
 
 /* Lets tests run the real calls on machines that cannot do P2P. */
@@ -128,6 +129,8 @@ static void start(void)
 {
 	if (open_driver())
 		error_copy(obstacle, sizeof(obstacle));
+	else
+		started = true;
 }
 
 /* Storage reaches the GPU through nvidia-fs, or through memory published to the kernel's P2PDMA. */
@@ -195,11 +198,9 @@ static void cufile_close(struct p2p_file *file)
 
 static int cufile_attach(void *ptr, size_t size)
 {
-	struct device *device = device_in_use(DEVICE_CUDA);
-	int err = device ? cufile_probe(device) : fail(-EINVAL, "no GPU is current");
-
-	return err ? err
-		   : check(cufile.cuFileBufRegister(ptr, size, 0).err, "use the buffer for P2P");
+	if (!started)
+		return fail(-EOPNOTSUPP, "cuFile has not been started");
+	return check(cufile.cuFileBufRegister(ptr, size, 0).err, "use the buffer for P2P");
 }
 
 static void cufile_detach(void *ptr)

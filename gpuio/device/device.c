@@ -139,6 +139,7 @@ int device_describe(struct device *device, struct device_facts *out)
 	*out = (struct device_facts){ 0 };
 	if (kind != DEVICE_HOST) {
 		snprintf(out->runtime, sizeof(out->runtime), "%s", runtime_path(kind));
+		out->pin_obstacle = runtime_of(kind)->pin_obstacle(device->ordinal);
 		return runtime_of(kind)->describe(device, out);
 	}
 	if (sysinfo(&system))

@@ -1,7 +1,7 @@
 /*
  * One table of operations for each kind of memory: host, HIP and CUDA. Vendor names, types and
  * error codes end in this folder. Everything here is thread-safe unless it says otherwise, returns
- * 0 or -errno, and records a sentence on failure (gpuio/util/error.h).
+ * 0 or -errno, and records an error message on failure (gpuio/util/error.h).
  */
 #ifndef GPUIO_DEVICE_DEVICE_H
 #define GPUIO_DEVICE_DEVICE_H
@@ -110,7 +110,7 @@ struct p2p_ops {
 	/* @fd has O_DIRECT and stays the caller's. */
 	int (*open)(struct device *device, int fd, struct p2p_file **out);
 	void (*close)(struct p2p_file *file);
-	/* Optional. Readies a range for transfer(), or refuses that memory. */
+	/* Optional; after probe() or open(). Readies a range for transfer(), or refuses it. */
 	int (*attach)(void *ptr, size_t size);
 	void (*detach)(void *ptr);
 	/* Synchronous. @attached is the start of the attached range that holds io->ptr. */
@@ -220,7 +220,8 @@ struct device_facts {
 	char runtime[256]; /* the library's path */
 	char version[32];
 	uint64_t memory;
-	bool exclusive; /* admits one process only */
+	bool exclusive;		  /* admits one process only */
+	const char *pin_obstacle; /* why a GPU lacks pins_pages, or NULL */
 };
 
 int device_describe(struct device *device, struct device_facts *out);

@@ -1,5 +1,4 @@
 /* The HIP back end: devices, streams and events. */
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,38 +15,6 @@ union saved {
 		uint8_t capture_mode;
 	};
 };
-
-struct hip_table hip;
-
-bool hip_ok(hipError_t result)
-{
-	if (result != hipSuccess)
-		hip.hipGetLastError();
-	return result == hipSuccess;
-}
-
-int hip_check(hipError_t result, const char *action)
-{
-	if (hip_ok(result))
-		return 0;
-	return fail(runtime_errno(result), "cannot %s: %s (HIP error %u)", action,
-		    hip.hipGetErrorString(result), result);
-}
-
-int hip_version(void)
-{
-	static atomic_int known;
-	int version = known;
-
-	if (!version && hip_ok(hip.hipRuntimeGetVersion(&version)))
-		known = version;
-	return version;
-}
-
-int hip_major(void)
-{
-	return hip_version() / 10000000;
-}
 
 /* Any HIP call initialises HIP, after which a forked child cannot use it. So ask HSA beneath. */
 static bool hip_active(void)
@@ -76,6 +43,15 @@ static int hip_identify(struct device *device)
 	return hip_check(
 		hip.hipDeviceGetPCIBusId(device->pci, sizeof(device->pci), device->ordinal),
 		"read the PCI address");
+}
+
+/*
+ * hipHostRegister() accepts a file mapping, but the driver only mirrors its page tables, and stops
+ * the process's queues whenever the kernel reclaims or moves one of the pages.
+ */
+static const char *hip_pin_obstacle(UNUSED int ordinal)
+{
+	return "AMD's driver mirrors a file mapping and does not pin it";
 }
 
 static int hip_in_use(UNUSED int count)
@@ -285,6 +261,7 @@ const struct runtime runtime_hip = {
 	.active = hip_active,
 	.start = hip_start,
 	.identify = hip_identify,
+	.pin_obstacle = hip_pin_obstacle,
 	.in_use = hip_in_use,
 	.locate = hip_locate,
 	.describe = hip_describe,

@@ -22,7 +22,7 @@ int hip_major(void);
  * application would otherwise take our failure for one of its own kernel launches.
  */
 bool hip_ok(hipError_t result);
-/* 0, or -errno with the sentence "cannot @action: the runtime's words". */
+/* 0, or -errno with the error message "cannot @action: the runtime's words". */
 int hip_check(hipError_t result, const char *action);
 
 bool hip_locate(const void *ptr, struct allocation *out);

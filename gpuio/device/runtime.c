@@ -1,6 +1,7 @@
 /* A runtime's life in this process: bound to a library, started, and lost in a forked child. */
 #include "gpuio/device/runtime.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -27,8 +28,6 @@ static struct state states[DEVICE_KINDS] = {
 	[DEVICE_CUDA] = { .runtime = &runtime_cuda, .lock = PTHREAD_MUTEX_INITIALIZER },
 };
 
-bool device_guest;
-
 static void forked(void)
 {
 	for (int kind = DEVICE_HIP; kind < DEVICE_KINDS; kind++) {
@@ -40,16 +39,6 @@ static void forked(void)
 __attribute__((constructor)) static void runtime_setup(void)
 {
 	pthread_atfork(NULL, NULL, forked);
-}
-
-void device_set_guest(void)
-{
-	device_guest = true;
-	setenv("CUDA_MODULE_LOADING", "LAZY", 0);
-	/* HIP copies with a kernel up to this size. */
-	setenv("GPU_FORCE_BLIT_COPY_SIZE", "0", 0);
-	/* cuFile would log into the working directory. */
-	setenv("CUFILE_LOGFILE_PATH", "/dev/null", 0);
 }
 
 /*
@@ -139,12 +128,15 @@ static int start(struct state *state)
 	for (int i = 0; i < count; i++) {
 		struct device *device = &state->devices[i];
 
-		*device =
-			(struct device){ .ops = runtime->ops, .ordinal = i, .numa_node = NUMA_ANY };
-		device->pins_pages = runtime->ops->kind == DEVICE_CUDA;
+		*device = (struct device){ .ops = runtime->ops, .ordinal = i };
 		snprintf(device->name, sizeof(device->name), "%s:%d", runtime->ops->name, i);
 		if (runtime->identify(device))
 			return fail(-ENODEV, "cannot identify %s: %s", device->name, error_text());
+		/* CUDA spells the address in upper case, and sysfs in lower. */
+		for (char *c = device->pci; *c; c++)
+			*c = (char)tolower((unsigned char)*c);
+		device->numa_node = numa_node_of(device->pci);
+		device->pins_pages = !runtime->pin_obstacle(i);
 	}
 	state->count = count;
 	return 0;
@@ -193,32 +185,4 @@ const struct runtime *runtime_of(enum device_kind kind)
 const char *runtime_path(enum device_kind kind)
 {
 	return library_path(states[kind].library);
-}
-
-int runtime_errno(int code)
-{
-	switch (code) {
-	case 1:	  /* invalid value */
-	case 17:  /* invalid device pointer */
-	case 201: /* invalid context */
-	case 400: /* invalid handle */
-		return -EINVAL;
-	case 2:
-		return -ENOMEM;
-	case 46: /* another process has the device to itself */
-		return -EBUSY;
-	case 100:
-	case 101:
-		return -ENODEV;
-	case 712: /* already pinned */
-		return -EEXIST;
-	case 800:
-		return -EPERM;
-	case 801:
-	case 900: /* not while capturing a graph */
-	case 906:
-		return -EOPNOTSUPP;
-	default:
-		return -EIO;
-	}
 }

@@ -33,6 +33,8 @@ struct runtime {
 	int (*start)(void);
 	/* Fills in the UUID and the PCI address. */
 	int (*identify)(struct device *device);
+	/* Why the driver cannot pin a read-only file mapping for this device; NULL if it can. */
+	const char *(*pin_obstacle)(int ordinal);
 	/* The ordinal in use, or -1. */
 	int (*in_use)(int count);
 	/* False if the runtime does not know @ptr. Records no error. */

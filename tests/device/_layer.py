@@ -27,7 +27,13 @@ layer.device_has_peer.restype = c_bool
 
 
 Identity = struct(
-    ops=c_void_p, ordinal=c_int, name=c_char * 16, uuid=ctypes.c_ubyte * 16, pci=c_char * 16
+    ops=c_void_p,
+    ordinal=c_int,
+    name=c_char * 16,
+    uuid=ctypes.c_ubyte * 16,
+    pci=c_char * 16,
+    numa_node=c_int,
+    pins_pages=c_bool,
 )
 Memory = struct(device=c_uint64, kind=c_int, base=c_uint64, size=c_size_t, identity=c_uint64)
 Copy = struct(
@@ -44,7 +50,12 @@ Transfer = struct(
     write=c_bool, ptr=c_uint64, size=c_size_t, offset=c_int64, done=c_size_t, confirmed=c_bool
 )
 Facts = struct(
-    model=c_char * 128, runtime=c_char * 256, version=c_char * 32, memory=c_uint64, exclusive=c_bool
+    model=c_char * 128,
+    runtime=c_char * 256,
+    version=c_char * 32,
+    memory=c_uint64,
+    exclusive=c_bool,
+    pin_obstacle=ctypes.c_char_p,
 )
 for _name in ("Identity", "Memory", "Copy", "Import", "Transfer", "Facts"):
     assert ctypes.sizeof(globals()[_name]) == layer.layer_size_of(_name.encode()), _name

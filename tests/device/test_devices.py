@@ -57,6 +57,55 @@ def test_a_device_describes_itself(runtime):
 
 
 @needs_double
+@pytest.mark.parametrize(
+    ("settings", "obstacle"),
+    [
+        ({}, None),
+        ({"read_only_pins": 0}, "does not pin read-only"),
+        ({"host_page_tables": 1}, "host's page tables"),
+    ],
+)
+def test_pages_are_pinned_only_where_the_driver_says_so(runtime, settings, obstacle):
+    def check(name, obstacle):
+        device = parse(name)
+        said = device.describe().pin_obstacle
+        assert device.identity.pins_pages == (obstacle is None)
+        assert obstacle in said.decode() if obstacle else said is None
+
+    runtime.configure(**settings)
+    obstacle = "mirrors" if runtime.name == "hip" else obstacle
+    apart(check, f"{runtime.name}:1", obstacle, env=runtime.env)
+
+
+@needs_double
+def test_each_of_eight_devices_knows_its_numa_node(runtime):
+    def check(name, nodes):
+        devices = [parse(f"{name}:{ordinal}").identity for ordinal in range(8)]
+        assert [device.numa_node for device in devices] == nodes
+        assert len({bytes(device.uuid) for device in devices}) == 8
+
+    nodes = [1, 1, 0, 0, 3, 3, 2, -1]
+    runtime.place(nodes, ["0"] * 4)
+    apart(check, runtime.name, nodes, env=runtime.env)
+
+
+@needs_double
+def test_a_trace_names_the_current_device(runtime):
+    def work(name):
+        device, host = parse(name), ctypes.create_string_buffer(MIB)
+        device.pin(ctypes.addressof(host), MIB, 0)
+        device.put(device.make("alloc", MIB), host)
+        device.unpin(ctypes.addressof(host))
+
+    runtime.configure(trace=1)
+    trace = runtime.trace(apart(work, f"{runtime.name}:1", env=runtime.env))
+    pin, stream, copy, _ = trace
+    assert [each.event for each in trace] == ["pin", "stream", "to_device", "unpin"]
+    assert {each.device for each in trace} == {1}
+    assert (copy.address, copy.size, copy.stream) == (pin.address, pin.size, stream.stream)
+
+
+@needs_double
 def test_ordinals_may_differ_between_processes(runtime):
     def check(name, uuid):
         assert parse("auto").name == find(name, uuid, "").name == f"{name}:0"

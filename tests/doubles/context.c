@@ -216,6 +216,10 @@ CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute attribute, CUdevice d
 	NEED_DEVICE(device);
 	if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
 		*out = settings->exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : 0;
+	else if (attribute == CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED)
+		*out = !!settings->read_only_pins;
+	else if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
+		*out = !!settings->host_page_tables;
 	else if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
 		*out = 4;
 	else

@@ -124,6 +124,20 @@ void violation(const char *format, ...)
 	control->violations++;
 }
 
+void trace(const char *event, int device, const void *address, size_t size, const void *stream)
+{
+	char name[32];
+	int fd;
+
+	if (!settings->trace)
+		return;
+	snprintf(name, sizeof(name), "trace.%d", getpid());
+	fd = control_file(name, O_CREAT | O_APPEND);
+	dprintf(fd, "%s %d %d %ju %zu %ju\n", event, device, gettid(),
+		(uintmax_t)(uintptr_t)address, size, (uintmax_t)(uintptr_t)stream);
+	close(fd);
+}
+
 static bool is_due(struct fault *fault, const char *name)
 {
 	int call;

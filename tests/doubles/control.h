@@ -20,8 +20,10 @@
 	X(peers, 1)                  \
 	X(uuids, 1)                  \
 	X(read_only_pins, 1)         \
+	X(host_page_tables, 0)       \
 	X(single_open, 0)            \
 	X(defer_ms, 100)             \
+	X(trace, 0)                  \
 	X(p2p, 0)                    \
 	X(p2p_imports, 1)            \
 	X(p2p_max, 0)                \
@@ -75,6 +77,9 @@ void control_unlink(const char *name);
 
 /* Reports what real hardware would punish silently or later. It fails the running test. */
 void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* With the setting trace, adds a line to this process's trace. @device is a physical number. */
+void trace(const char *event, int device, const void *address, size_t size, const void *stream);
 
 enum fault_action {
 	FAULT_FAIL,

@@ -140,10 +140,12 @@ static CUresult run_copy(struct work *work)
 	return result;
 }
 
-static void count(const struct transfer *copy)
+static void count(const struct transfer *copy, CUstream stream)
 {
 	bool from_device = copy->src_place == PLACE_DEVICE;
 	bool to_device = copy->dst_place == PLACE_DEVICE;
+	size_t size = copy->size * copy->rows;
+	int device = context_current()->physical;
 
 	counters->copies += !!copy->src;
 	counters->pageable_copies +=
@@ -151,9 +153,11 @@ static void count(const struct transfer *copy)
 	if (from_device && to_device) {
 		counters->kernels++;
 	} else if (from_device) {
-		counters->bytes_to_host += copy->size * copy->rows;
+		counters->bytes_to_host += size;
+		trace("to_host", device, copy->dst, size, stream);
 	} else if (to_device) {
-		counters->bytes_to_device += copy->size * copy->rows;
+		counters->bytes_to_device += size;
+		trace("to_device", device, copy->src, size, stream);
 		counters->stalls += !flavor.hip && copy->rows == 1 && copy->size <= INLINE_COPY_MAX;
 	}
 }
@@ -173,7 +177,7 @@ static CUresult submit(const char *function, struct transfer copy, CUstream stre
 	pthread_rwlock_unlock(&regions_lock);
 	if (copy.dst_place == PLACE_INVALID || copy.src_place == PLACE_INVALID)
 		return CUDA_ERROR_INVALID_VALUE;
-	count(&copy);
+	count(&copy, stream);
 
 	staged = copy.src && copy.src_place == PLACE_PAGEABLE && copy.rows == 1 &&
 		 copy.size <= STAGED_COPY_MAX;

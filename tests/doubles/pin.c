@@ -114,6 +114,7 @@ CUresult cuMemHostRegister_v2(void *ptr, size_t size, unsigned flags)
 		free(region);
 		return result;
 	}
+	trace("pin", context_current()->physical, ptr, size, NULL);
 	counters->pins++;
 	counters->pins_made++;
 	counters->pinned_bytes += size;
@@ -129,6 +130,7 @@ CUresult cuMemHostUnregister(void *ptr)
 	region = region_take(ptr, 1 << REGION_REGISTERED);
 	if (!region)
 		return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+	trace("unpin", context_current()->physical, ptr, region->range.size, NULL);
 	counters->pins--;
 	counters->pinned_bytes -= region->range.size;
 	free(region->file);

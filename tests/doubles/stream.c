@@ -245,6 +245,7 @@ CUresult cuStreamCreate(CUstream *out, unsigned flags)
 	pthread_mutex_lock(&lock);
 	*out = stream_start(!(flags & CU_STREAM_NON_BLOCKING));
 	pthread_mutex_unlock(&lock);
+	trace("stream", context_current()->physical, NULL, 0, *out);
 	counters->streams++;
 	return CUDA_SUCCESS;
 }

@@ -15,6 +15,7 @@ import os
 import shutil
 import struct
 import tempfile
+from collections import namedtuple
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -26,6 +27,8 @@ from harness.mount import BUILD, scratch_directory, wait_until
 MODE = os.environ.get("GPUIOFS_TEST_GPU", "double")
 
 needs_double = pytest.mark.needs_double
+
+Traced = namedtuple("Traced", "event device thread address size stream")
 
 
 class Fault:
@@ -85,6 +88,33 @@ class Double:
         values = struct.unpack(f"{len(names)}q", data)
         return SimpleNamespace(**dict(zip(names, values, strict=True)))
 
+    def trace(self, pid=None):
+        """What a process has done since configure(trace=1), in order.
+
+        Each entry has `event` (pin, unpin, stream, to_device or to_host), the `device` that was
+        current, the `thread`, the host memory's `address` and `size`, and the `stream`.
+        """
+        file = self.directory / f"trace.{pid or os.getpid()}"
+        lines = map(str.split, file.read_text().splitlines() if file.exists() else [])
+        return [Traced(event, *map(int, numbers)) for event, *numbers in lines]
+
+    def place(self, nodes, processors):
+        """Makes up a topology, for processes that have not yet started the runtime.
+
+        Device i is on `nodes[i]`, and node n has the processors of the list `processors[n]`.
+        """
+        self.configure(devices=len(nodes))
+        bus = {"cuda": "a", "hip": "c"}[self.name]
+        files = {"devices/system/node/online": f"0-{len(processors) - 1}"}
+        for device, node in enumerate(nodes):
+            files[f"bus/pci/devices/0000:{bus}{device}:00.0/numa_node"] = node
+        for node, cpulist in enumerate(processors):
+            files[f"devices/system/node/node{node}/cpulist"] = cpulist
+        for name, text in files.items():
+            file = self.sysroot / "sys" / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"{text}\n")
+
     def enable_p2p(self, **settings):
         """Makes the machine capable, for processes that have not yet probed it."""
         self.configure(p2p=1, **settings)
@@ -101,6 +131,8 @@ class Double:
         log = self.directory / "violations"
         seen = log.read_text().splitlines() if self.library.double_reset() else []
         log.unlink(missing_ok=True)
+        for file in self.directory.glob("trace.*"):
+            file.unlink()
         shutil.rmtree(self.sysroot, ignore_errors=True)
         for file in self.directory.glob("memory.*"):
             with contextlib.suppress(OSError), open(file) as memory:

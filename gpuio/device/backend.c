@@ -1,0 +1,45 @@
+/* What both GPU back ends use: the guest flag and the vendors' error codes. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "gpuio/device/runtime.h"
+
+bool device_guest;
+
+void device_set_guest(void)
+{
+	device_guest = true;
+	setenv("CUDA_MODULE_LOADING", "LAZY", 0);
+	/* HIP copies with a kernel up to this size. */
+	setenv("GPU_FORCE_BLIT_COPY_SIZE", "0", 0);
+	/* cuFile would log into the working directory. */
+	setenv("CUFILE_LOGFILE_PATH", "/dev/null", 0);
+}
+
+int runtime_errno(int code)
+{
+	switch (code) {
+	case 1:	  /* invalid value */
+	case 17:  /* invalid device pointer */
+	case 201: /* invalid context */
+	case 400: /* invalid handle */
+		return -EINVAL;
+	case 2:
+		return -ENOMEM;
+	case 46: /* another process has the device to itself */
+		return -EBUSY;
+	case 100:
+	case 101:
+		return -ENODEV;
+	case 712: /* already pinned */
+		return -EEXIST;
+	case 800:
+		return -EPERM;
+	case 801:
+	case 900: /* not while capturing a graph */
+	case 906:
+		return -EOPNOTSUPP;
+	default:
+		return -EIO;
+	}
+}
