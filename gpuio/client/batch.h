@@ -1,4 +1,4 @@
-/* One call's transfer. Its ranges are sorted into groups, one for each buffer. */
+/* One call's transfer: its file and flags, and the outcome that its threads add to. */
 #ifndef GPUIO_CLIENT_BATCH_H
 #define GPUIO_CLIENT_BATCH_H
 
@@ -16,18 +16,18 @@ struct batch {
 	int error;		      /* likewise */
 };
 
-/*
- * Gives each range its outcome, and may reorder them. The ranges that have an error already, or no
- * bytes and no name, are left alone.
- */
-void batch_run(struct batch *batch, struct range *ranges, size_t count);
-
 /* Keeps this thread's error message if it is the batch's first failure, and returns @err. */
 int batch_fail(struct batch *batch, int err);
 void batch_count(struct batch *batch, const uint64_t *route_bytes, uint64_t reasons,
 		 uint64_t daemon_bytes);
 
 /* Checks the file's side of a range. */
-int check_offset(size_t size, off_t offset);
+static inline int check_offset(size_t size, off_t offset)
+{
+	if (offset < 0 || !range_fits(offset, size, INT64_MAX))
+		return fail(-EINVAL, "no file has %zu bytes at offset %lld", size,
+			    (long long)offset);
+	return 0;
+}
 
 #endif

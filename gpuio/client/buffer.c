@@ -3,7 +3,6 @@
 #include <limits.h>
 
 #include "gpuio/client/host_memory.h"
-#include "gpuio/client/intervals.h"
 
 struct registration {
 	struct interval interval;
@@ -13,19 +12,13 @@ struct registration {
 	uint64_t number;
 };
 
-static struct intervals registrations;
 static _Atomic uint64_t last_number;
 
 static struct registration *registration_in(const void *ptr, size_t size)
 {
-	struct interval *interval = intervals_find(&registrations, ptr, size);
+	struct interval *interval = intervals_find(&context.registrations, ptr, size);
 
 	return interval ? container_of(interval, struct registration, interval) : NULL;
-}
-
-static bool contains(const void *base, size_t limit, const void *ptr, size_t size)
-{
-	return range_fits((uintptr_t)ptr - (uintptr_t)base, size, limit);
 }
 
 /* An import keeps freed memory alive, so a transfer to its reused address would go astray. */
@@ -44,7 +37,7 @@ static bool is_stale(struct registration *registration)
 /* Entered and left with the lock held. */
 static void unregister(struct registration *registration)
 {
-	intervals_remove(&registrations, &registration->interval);
+	intervals_remove(&context.registrations, &registration->interval);
 	while (registration->exported.users)
 		context_wait();
 	context_unlock();
@@ -53,7 +46,7 @@ static void unregister(struct registration *registration)
 	context_lock();
 }
 
-static void let_go(struct exported_buffer *exported)
+static void drop_user(struct exported_buffer *exported)
 {
 	if (!--exported->users)
 		context_wake();
@@ -65,9 +58,9 @@ void buffer_put(struct buffer_ref *buffer)
 		return;
 	context_lock();
 	if (buffer->registration)
-		let_go(&buffer->registration->exported);
+		drop_user(&buffer->registration->exported);
 	if (buffer->exported && buffer->exported->shm)
-		let_go(buffer->exported);
+		drop_user(buffer->exported);
 	context_unlock();
 }
 
@@ -105,7 +98,7 @@ int buffer_get(const void *ptr, size_t size, struct buffer_ref *out)
 	if (err)
 		return err;
 	context_lock();
-	err = host_find(ptr, size, &buffer.exported);
+	err = host_find(ptr, size, &buffer.exported, &buffer.bounds);
 	if (buffer.exported)
 		buffer.exported->users++;
 	registration = buffer.registration = hold_registration(ptr);
@@ -115,7 +108,8 @@ int buffer_get(const void *ptr, size_t size, struct buffer_ref *out)
 		/* Whatever lies there now counts as unregistered. */
 		export_withdraw(&registration->exported);
 	} else if (!err && registration) {
-		if (!contains(registration->exported.base, registration->exported.size, ptr, size))
+		buffer.bounds = registration->interval;
+		if (!interval_contains(&buffer.bounds, ptr, size))
 			err = fail(-EFAULT,
 				   "%zu bytes at %p lie outside the registered buffer, which "
 				   "has %zu at %p; register a larger one",
@@ -125,8 +119,8 @@ int buffer_get(const void *ptr, size_t size, struct buffer_ref *out)
 	}
 	if (buffer.exported)
 		buffer.memory = buffer.exported->memory;
-	else if (!err)
-		err = memory_inspect(ptr, size, &buffer.memory);
+	else if (!err && !(err = memory_inspect(ptr, size, &buffer.memory)))
+		buffer.bounds = (struct interval){ buffer.memory.base, buffer.memory.size };
 
 	if (err)
 		buffer_put(&buffer);
@@ -135,31 +129,25 @@ int buffer_get(const void *ptr, size_t size, struct buffer_ref *out)
 	return err;
 }
 
-bool buffer_covers(const struct buffer_ref *buffer, const void *ptr, size_t size)
+struct interval buffer_extent(const struct buffer_ref *buffer, const char *ptr)
 {
-	const struct exported_buffer *exported = buffer->exported;
-	struct exported_buffer *found = NULL;
-	bool same;
+	const char *end = buffer->bounds.base + buffer->bounds.size;
+	struct registration *other;
 
-	if (exported && !exported->shm)
-		return contains(exported->base, exported->size, ptr, size);
-	if (exported && buffer->registration)
-		return contains(buffer->registration->exported.base,
-				buffer->registration->exported.size, ptr, size);
-	if (!exported && !contains(buffer->memory.base, buffer->memory.size, ptr, size))
-		return false;
-	context_lock();
-	same = registration_in(ptr, 1) == buffer->registration && !host_find(ptr, size, &found) &&
-	       found == exported;
-	context_unlock();
-	return same;
+	if (!buffer->registration || !buffer->exported) {
+		context_lock();
+		while (ptr < end && (other = registration_in(ptr, end - ptr)))
+			end = MAX(ptr, other->interval.base);
+		context_unlock();
+	}
+	return (struct interval){ ptr, end - ptr };
 }
 
 /* Entered and left with the lock held. A stale registration makes way. */
 static int add(struct registration *fresh)
 {
 	for (;;) {
-		struct interval *found = intervals_add(&registrations, &fresh->interval);
+		struct interval *found = intervals_add(&context.registrations, &fresh->interval);
 		struct registration *old;
 		bool stale;
 
@@ -172,7 +160,7 @@ static int add(struct registration *fresh)
 		context_unlock();
 		stale = is_stale(old);
 		context_lock();
-		let_go(&old->exported);
+		drop_user(&old->exported);
 		if (registration_in(old->interval.base, 1) != old)
 			continue;
 		if (!stale)
@@ -187,6 +175,7 @@ int gpuiofs_buffer_register(void *ptr, size_t size, unsigned flags)
 	DEFER_CANCELLATION();
 	struct registration *registration;
 	struct exported_buffer *arena;
+	struct interval allocation;
 	struct memory memory;
 	int err = check_flags(flags, 0) ?: check_address(ptr, size);
 
@@ -204,7 +193,7 @@ int gpuiofs_buffer_register(void *ptr, size_t size, unsigned flags)
 	export_init(&registration->exported, ptr, size, &memory);
 
 	context_lock();
-	err = host_find(ptr, size, &arena) ?: add(registration);
+	err = host_find(ptr, size, &arena, &allocation) ?: add(registration);
 	context_unlock();
 	if (err)
 		free(registration);
@@ -245,15 +234,24 @@ int gpuiofs_buffer_query(const void *ptr, size_t size, struct gpuiofs_buffer_inf
 	return 0;
 }
 
-void buffer_unregister_within(const void *base, size_t size)
+int gpuiofs_host_free(void *ptr)
 {
+	DEFER_CANCELLATION();
 	struct registration *registration;
+	struct exported_buffer *arena;
+	struct interval allocation;
+	int err = 0;
 
-	while ((registration = registration_in(base, size)))
-		unregister(registration);
-}
-
-void buffer_after_fork(void)
-{
-	intervals_clear(&registrations, NULL);
+	if (!ptr)
+		return 0;
+	context_lock();
+	if (host_find(ptr, 0, &arena, &allocation) || !arena || allocation.base != ptr) {
+		err = fail(-EINVAL, "%p is not from gpuiofs_host_alloc(), or has been freed", ptr);
+	} else {
+		while ((registration = registration_in(ptr, allocation.size)))
+			unregister(registration);
+		host_release(ptr);
+	}
+	context_unlock();
+	return err;
 }

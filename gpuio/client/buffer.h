@@ -6,8 +6,9 @@
 
 struct buffer_ref {
 	struct memory memory;
-	struct exported_buffer *exported;  /* NULL if no daemon can be given it for keeps */
+	struct exported_buffer *exported;  /* NULL if it is neither registered nor ours */
 	struct registration *registration; /* or NULL */
+	struct interval bounds;		   /* of the registration, or else of the allocation */
 };
 
 /* Checks the range, and keeps its buffer from being unregistered or freed until buffer_put(). */
@@ -17,18 +18,13 @@ void buffer_put(struct buffer_ref *buffer);
 /* Only keeps the registered buffer at @ptr, if there is one. It checks nothing. */
 void buffer_hold(const void *ptr, struct buffer_ref *out);
 
-/* Whether another range lies in the same buffer, and would pass the same checks. */
-bool buffer_covers(const struct buffer_ref *buffer, const void *ptr, size_t size);
+/* The addresses from @ptr, which was checked, on that buffer_get() would give the same answer for.
+ */
+struct interval buffer_extent(const struct buffer_ref *buffer, const char *ptr);
 
 static inline bool buffer_on_host(const struct buffer_ref *buffer)
 {
 	return buffer->memory.device->ops->kind == DEVICE_HOST;
 }
-
-/* With the library's lock held, which it may release for a while. */
-void buffer_unregister_within(const void *base, size_t size);
-
-/* For the child of a fork(). */
-void buffer_after_fork(void);
 
 #endif

@@ -10,8 +10,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "gpuio/client/scratch.h"
-#include "gpuio/util/thread.h"
+#include "gpuio/util/hello.h"
 
 /*
  * An engine that was killed along with its daemon drops the fence while the kernel is still
@@ -19,34 +18,11 @@
  */
 #define TEARDOWN_GRACE_NS (100 * NS_PER_MS)
 
-static struct connection *connections;
-
-uint64_t mount_id_of(int fd)
+static bool is_on_mount(int fd, uint64_t mount_id)
 {
-	struct gpuiofs_ioc_hello hello = { .version = GPUIOFS_IOC_VERSION };
-	int ret;
+	struct gpuiofs_ioc_hello hello;
 
-	while ((ret = ioctl(fd, GPUIOFS_IOC_HELLO, &hello)) && errno == EINTR)
-		;
-	return !ret && hello.magic == GPUIOFS_IOC_MAGIC ? hello.mount_id : 0;
-}
-
-uint64_t connected_mount_id(dev_t dev)
-{
-	struct connection *connection;
-	uint64_t id;
-
-	context_lock();
-	LL_SEARCH_SCALAR(connections, connection, dev, dev);
-	id = connection ? connection->mount_id : 0;
-	context_unlock();
-	return id;
-}
-
-int daemon_is_gone(void)
-{
-	return fail(-ENOTCONN, "the gpuiofs daemon of this mount has died; mount again, and reopen "
-			       "the file");
+	return !hello_ask(fd, &hello) && hello.mount_id == mount_id;
 }
 
 /*
@@ -71,7 +47,7 @@ static int open_directory(const struct file *file)
 		    makedev(st.stx_dev_major, st.stx_dev_minor) == file->dev)
 			fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 		*end = saved;
-		if (fd >= 0 && mount_id_of(fd) == file->mount_id)
+		if (fd >= 0 && is_on_mount(fd, file->mount_id))
 			return fd;
 		if (fd >= 0)
 			close(fd);
@@ -79,39 +55,47 @@ static int open_directory(const struct file *file)
 	return fail(-EACCES, "this process can open no directory of the file's mount");
 }
 
+/* The registrations of its lists end with the directory. */
 static void connection_free(struct connection *connection)
 {
-	scratch_free_all(connection);
-	close(connection->directory);
-	close(connection->fence);
+	struct list_buffer *list, *next;
+
+	LL_FOREACH_SAFE(connection->idle_lists, list, next) {
+		shm_destroy(&list->shm);
+		free(list);
+	}
+	private_fd_close(&connection->directory);
+	private_fd_close(&connection->fence);
 	free(connection);
 }
 
 static int connection_create(const struct file *file, struct connection **out)
 {
 	struct connection *connection = calloc(1, sizeof(*connection));
-	int err;
+	int fd;
 
 	if (!connection)
 		return out_of_memory();
 	connection->mount_id = file->mount_id;
 	connection->dev = file->dev;
-	connection->fence = memfd_create("gpuiofs-fence", MFD_CLOEXEC);
-	if (connection->fence < 0) {
-		err = fail_errno("cannot make a fence");
+	fd = memfd_create("gpuiofs-fence", MFD_CLOEXEC);
+	if (fd < 0) {
+		fd = fail_errno("cannot make a fence");
 		goto free_connection;
 	}
-	connection->directory = err = open_directory(file);
-	if (err < 0)
+	private_fd_init(&connection->fence, fd);
+	fd = open_directory(file);
+	if (fd < 0)
 		goto close_fence;
+	private_fd_init(&connection->directory, fd);
 	*out = connection;
 	return 0;
 
 close_fence:
-	close(connection->fence);
+	private_fd_close(&connection->fence);
 free_connection:
 	free(connection);
-	return err;
+	return fd;
 }
 
 /* Finds the mount's connection, or else makes @fresh that, unless it is NULL. */
@@ -120,9 +104,9 @@ static struct connection *find_or_add(uint64_t mount_id, struct connection *fres
 	struct connection *connection;
 
 	context_lock();
-	LL_SEARCH_SCALAR(connections, connection, mount_id, mount_id);
+	LL_SEARCH_SCALAR(context.connections, connection, mount_id, mount_id);
 	if (!connection && (connection = fresh))
-		LL_PREPEND(connections, connection);
+		LL_PREPEND(context.connections, connection);
 	if (connection)
 		connection->refs++;
 	context_unlock();
@@ -137,7 +121,7 @@ int connection_get(const struct file *file, struct connection **out)
 	if (!connection) {
 		err = connection_create(file, &fresh);
 		if (err)
-			return mount_id_of(file->fd) ? err : daemon_is_gone();
+			return is_on_mount(file->fd, file->mount_id) ? err : daemon_is_gone();
 		connection = find_or_add(file->mount_id, fresh);
 		if (connection != fresh)
 			connection_free(fresh);
@@ -160,7 +144,7 @@ void connection_put(struct connection *connection)
 	context_lock();
 	last = !--connection->refs;
 	if (last)
-		LL_DELETE(connections, connection);
+		LL_DELETE(context.connections, connection);
 	context_unlock();
 	if (last)
 		connection_free(connection);
@@ -170,7 +154,7 @@ static void wait_for_fence(struct connection *connection)
 {
 	if (connection->lost)
 		return;
-	while (flock(connection->fence, LOCK_EX) && errno == EINTR)
+	while (flock(connection->fence.fd, LOCK_EX) && errno == EINTR)
 		;
 	sleep_ns(TEARDOWN_GRACE_NS);
 	connection->lost = true;
@@ -211,7 +195,7 @@ static int call_to_the_end(struct connection *connection, unsigned long command,
 {
 	int err;
 
-	while ((err = connection_call(connection, connection->directory, command, argument,
+	while ((err = connection_call(connection, connection->directory.fd, command, argument,
 				      status)) == -EINTR)
 		;
 	return err;
@@ -220,7 +204,7 @@ static int call_to_the_end(struct connection *connection, unsigned long command,
 int connection_register(struct connection *connection, struct gpuiofs_ioc_register *in)
 {
 	in->flags |= GPUIOFS_IOC_REGISTER_FENCE;
-	in->fence_fd = connection->fence;
+	in->fence_fd = connection->fence.fd;
 	return call_to_the_end(connection, GPUIOFS_IOC_REGISTER, in, &in->status);
 }
 
@@ -235,14 +219,50 @@ void connection_unregister(struct connection *connection, uint64_t id)
 		error_record("%s", message);
 }
 
-void connection_after_fork(void)
+int list_buffer_get(struct connection *connection, size_t size, struct list_buffer **out)
 {
-	struct connection *connection;
+	struct list_buffer *list;
+	int err;
 
-	LL_FOREACH(connections, connection) {
-		close(connection->directory);
-		close(connection->fence);
-		scratch_after_fork(connection);
+	context_lock();
+	LL_FOREACH(connection->idle_lists, list)
+		if (list->shm.size >= size)
+			break;
+	if (list)
+		LL_DELETE(connection->idle_lists, list);
+	context_unlock();
+
+	if (!list) {
+		list = calloc(1, sizeof(*list));
+		err = list ? shm_create(size, &list->shm) : out_of_memory();
+		if (err) {
+			free(list);
+			return err;
+		}
 	}
-	connections = NULL;
+	*out = list;
+	return 0;
+}
+
+void list_buffer_put(struct connection *connection, struct list_buffer *list)
+{
+	context_lock();
+	LL_PREPEND(connection->idle_lists, list);
+	context_unlock();
+}
+
+int list_buffer_share(struct connection *connection, struct list_buffer *list, unsigned *advice)
+{
+	struct gpuiofs_ioc_register in;
+	int err;
+
+	if (list->id)
+		return 0;
+	in = (struct gpuiofs_ioc_register){ .flags = GPUIOFS_IOC_REGISTER_LISTS };
+	shm_describe(&list->shm, &in);
+	err = connection_register(connection, &in);
+	*advice = in.status.advice ?: GPUIOFS_ADVICE_LOCAL;
+	if (!err)
+		list->id = in.id;
+	return err;
 }

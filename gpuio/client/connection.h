@@ -6,24 +6,24 @@
 #define GPUIO_CLIENT_CONNECTION_H
 
 #include "gpuio/client/file.h"
+#include "gpuio/client/shm.h"
+
+/* Shared memory for the lists of one call. A connection keeps what it has used, registered. */
+struct list_buffer {
+	struct shm shm;
+	uint64_t id; /* 0 while it is not registered */
+	struct list_buffer *next;
+};
 
 struct connection {
 	uint64_t mount_id;
 	dev_t dev;
-	int directory;
-	int fence;
+	struct private_fd directory, fence;
 	atomic_bool lost; /* the daemon has died, and its engine has let go */
 	unsigned refs;
-	struct scratch *scratches; /* see scratch.h */
+	struct list_buffer *idle_lists;
 	struct connection *next;
 };
-
-/* 0 if @fd is not on a gpuiofs mount. */
-uint64_t mount_id_of(int fd);
-
-/* The same without a round trip, if there is a connection: that keeps its device number from reuse.
- */
-uint64_t connected_mount_id(dev_t dev);
 
 int connection_get(const struct file *file, struct connection **out);
 void connection_hold(struct connection *connection);
@@ -45,10 +45,11 @@ int connection_call_undisturbed(struct connection *connection, int fd, unsigned 
 int connection_register(struct connection *connection, struct gpuiofs_ioc_register *in);
 void connection_unregister(struct connection *connection, uint64_t id);
 
-/* Records the error message, and returns -ENOTCONN. */
-int daemon_is_gone(void);
+/* At least @size bytes. Put it back before the connection. */
+int list_buffer_get(struct connection *connection, size_t size, struct list_buffer **out);
+void list_buffer_put(struct connection *connection, struct list_buffer *list);
 
-/* For the child of a fork(). */
-void connection_after_fork(void);
+/* Registers it if need be. On failure *@advice says what to try. */
+int list_buffer_share(struct connection *connection, struct list_buffer *list, unsigned *advice);
 
 #endif

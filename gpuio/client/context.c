@@ -1,22 +1,17 @@
 #include "gpuio/client/context.h"
 
-#include "gpuio/client/buffer.h"
-#include "gpuio/client/connection.h"
+#include <unistd.h>
+#include <utlist.h>
+
 #include "gpuio/client/file.h"
-#include "gpuio/client/host_memory.h"
-#include "gpuio/client/stream_staging.h"
-#include "gpuio/client/view.h"
-#include "gpuio/util/numa.h"
+
+#define MAX_WORKERS 48 /* of one device */
+
+struct context context;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static unsigned generation;
-static struct workqueue workers;
-
-struct workqueue *context_workers(void)
-{
-	return &workers;
-}
 
 void context_lock(void)
 {
@@ -43,26 +38,56 @@ unsigned context_generation(void)
 	return generation;
 }
 
-/* The child keeps its file handles. It must keep nothing that holds the parent's buffers alive. */
-static void start_child(void)
+struct device_context *context_device(struct device *device)
 {
+	struct device_context *part;
+
+	context_lock();
+	LL_SEARCH_SCALAR(context.devices, part, device, device);
+	if (!part && (part = calloc(1, sizeof(*part)))) {
+		part->device = device;
+		workqueue_init(&part->workers, "gpuiofs-client", MAX_WORKERS, device->numa_node);
+		LL_PREPEND(context.devices, part);
+	}
+	context_unlock();
+	return part;
+}
+
+void private_fd_init(struct private_fd *descriptor, int fd)
+{
+	descriptor->fd = fd;
+	context_lock();
+	DL_APPEND(context.private_fds, descriptor);
+	context_unlock();
+}
+
+void private_fd_close(struct private_fd *descriptor)
+{
+	context_lock();
+	DL_DELETE(context.private_fds, descriptor);
+	context_unlock();
+	close(descriptor->fd);
+}
+
+/* The child has none of the parent's threads, and must not keep the parent's buffers alive. */
+static void after_fork(void)
+{
+	struct private_fd *descriptor;
+
+	DL_FOREACH(context.private_fds, descriptor)
+		close(descriptor->fd);
+	for (struct file *file = context.files; file; file = file->hh.next)
+		file->users = 0;
+	context = (struct context){ .files = context.files };
 	generation++;
 	pthread_cond_init(&changed, NULL);
-	workqueue_init(&workers, "gpuiofs-group", 48, NUMA_ANY);
 	route_forget();
-	stream_staging_after_fork();
-	view_after_fork();
-	buffer_after_fork();
-	host_after_fork();
-	connection_after_fork();
-	file_after_fork();
 	context_unlock();
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	workqueue_init(&workers, "gpuiofs-group", 48, NUMA_ANY);
-	pthread_atfork(context_lock, context_unlock, start_child);
+	pthread_atfork(context_lock, context_unlock, after_fork);
 }
 
 int check_flags(unsigned flags, unsigned known)

@@ -1,7 +1,13 @@
-/* What the parts of libgpuiofs share. */
+/*
+ * The state of libgpuiofs.
+ *
+ * Lock order: a queue's lock or an exported buffer's, then the context's. A batch's lock and a work
+ * queue's are leaves. Only an exported buffer's is held across I/O or a call of a GPU runtime.
+ */
 #ifndef GPUIO_CLIENT_CONTEXT_H
 #define GPUIO_CLIENT_CONTEXT_H
 
+#include "gpuio/client/intervals.h"
 #include "gpuio/route/route.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
@@ -10,10 +16,42 @@
 
 #define REQUIRE_FLAGS (GPUIOFS_REQUIRE_DAEMON | GPUIOFS_REQUIRE_P2P)
 
-/*
- * One lock guards every table and reference count of the library. It is held only briefly, never
- * across I/O or a call of a GPU runtime, and across fork().
- */
+/* A descriptor that keeps something of this process alive, and which a forked child closes. */
+struct private_fd {
+	int fd;
+	struct private_fd *prev, *next;
+};
+
+/* The arenas of host memory whose slots have one size. */
+struct size_class {
+	struct arena *roomy; /* those with a free slot */
+	size_t bytes;	     /* of all its arenas */
+};
+
+#define SIZE_CLASSES 17
+
+/* What transfers on one device share with each other, and with no other device's. */
+struct device_context {
+	struct device *device;
+	struct workqueue workers;
+	struct stream_staging *stagings;
+	struct work sweep; /* frees the idle ones of those */
+	bool sweeping;
+	struct device_context *next;
+};
+
+/* The context's lock guards all of it, and every reference count. A forked child keeps @files. */
+extern struct context {
+	struct file *files;
+
+	struct intervals registrations, arenas, views;
+	atomic_size_t view_count;
+	struct size_class size_classes[SIZE_CLASSES];
+	struct connection *connections;
+	struct device_context *devices;
+	struct private_fd *private_fds;
+} context;
+
 void context_lock(void);
 void context_unlock(void);
 
@@ -24,7 +62,14 @@ void context_wake(void);
 /* Differs in the child of a fork(), whose inherited objects are of no use. */
 unsigned context_generation(void);
 
-struct workqueue *context_workers(void);
+/* The rest take the lock. */
+
+/* It is made on first use and lasts. NULL if memory runs out. */
+struct device_context *context_device(struct device *device);
+
+/* Takes over @fd. @descriptor must stay where it is until it is closed. */
+void private_fd_init(struct private_fd *descriptor, int fd);
+void private_fd_close(struct private_fd *descriptor);
 
 int check_flags(unsigned flags, unsigned known);
 

@@ -1,16 +1,15 @@
-/* A stretch of memory as daemons know it: handed to each mount on its first use there. */
+/* Memory that daemons may import. It is handed to each mount on its first use there. */
 #ifndef GPUIO_CLIENT_EXPORT_H
 #define GPUIO_CLIENT_EXPORT_H
 
 #include "gpuio/client/connection.h"
-#include "gpuio/client/shm.h"
 
 struct exported_buffer {
 	char *base;
 	size_t size;
 	struct memory memory;
 	const struct shm *shm; /* if it is the library's own host memory */
-	unsigned users; /* under the library's lock; for the exported buffer's owner to keep */
+	unsigned users; /* under the context's lock; for the exported buffer's owner to keep */
 
 	pthread_mutex_t lock; /* guards what follows, and is held during a registration */
 	struct share *shares;

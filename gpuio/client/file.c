@@ -4,12 +4,35 @@
 #include <stdio.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "gpuio/client/connection.h"
+#include "gpuio/util/hello.h"
 
-static struct file *files;
 /* Far from small integers, and from every address of user space. */
 static uintptr_t last_handle = (UINTPTR_MAX >> 1) + 1;
+
+int daemon_is_gone(void)
+{
+	return fail(-ENOTCONN, "the gpuiofs daemon of this mount has died; mount again, and reopen "
+			       "the file");
+}
+
+/* A connection keeps its mount's device number from reuse, and so saves the round trip. */
+static uint64_t mount_id_of(const struct file *file)
+{
+	struct gpuiofs_ioc_hello hello = { 0 };
+	struct connection *connection;
+
+	context_lock();
+	LL_SEARCH_SCALAR(context.connections, connection, dev, file->dev);
+	if (connection)
+		hello.mount_id = connection->mount_id;
+	context_unlock();
+	if (!hello.mount_id)
+		hello_ask(file->fd, &hello);
+	return hello.mount_id;
+}
 
 int file_describe(int fd, struct file *out, struct stat *st)
 {
@@ -22,7 +45,7 @@ int file_describe(int fd, struct file *out, struct stat *st)
 	out->dev = st->st_dev;
 	/* A mount has an anonymous device number. Nothing else is sent our ioctls. */
 	if (!major(st->st_dev) && (S_ISREG(st->st_mode) || S_ISDIR(st->st_mode)))
-		out->mount_id = connected_mount_id(st->st_dev) ?: mount_id_of(fd);
+		out->mount_id = mount_id_of(out);
 	if (out->open_flags & O_DIRECT)
 		out->align = direct_alignment(fd);
 	return 0;
@@ -54,7 +77,7 @@ int gpuiofs_file_register(int fd, unsigned flags, struct gpuiofs_file **out)
 
 	context_lock();
 	file->handle = ++last_handle;
-	HASH_ADD(hh, files, handle, sizeof(file->handle), file);
+	HASH_ADD(hh, context.files, handle, sizeof(file->handle), file);
 	*out = (struct gpuiofs_file *)file->handle;
 	context_unlock();
 	return 0;
@@ -65,7 +88,7 @@ static struct file *find(const struct gpuiofs_file *handle)
 	uintptr_t key = (uintptr_t)handle;
 	struct file *file;
 
-	HASH_FIND(hh, files, &key, sizeof(key), file);
+	HASH_FIND(hh, context.files, &key, sizeof(key), file);
 	if (!file)
 		error_record("%p is not a registered file; see gpuiofs_file_register()", handle);
 	return file;
@@ -79,7 +102,7 @@ int gpuiofs_file_unregister(struct gpuiofs_file *file)
 	context_lock();
 	held = find(file);
 	if (held) {
-		HASH_DEL(files, held);
+		HASH_DEL(context.files, held);
 		held->handle = 0;
 		while (held->users)
 			context_wait();
@@ -139,10 +162,4 @@ int file_check_access(const struct file *file, bool write)
 	if (write && MAX(fcntl(file->fd, F_GETFL), 0) & O_APPEND)
 		return fail(-EINVAL, "a write at an offset cannot append; open without O_APPEND");
 	return 0;
-}
-
-void file_after_fork(void)
-{
-	for (struct file *file = files; file; file = file->hh.next)
-		file->users = 0;
 }

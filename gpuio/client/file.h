@@ -33,7 +33,7 @@ int file_path(const struct file *file, char path[PATH_MAX]);
 /* Whether the descriptor's mode allows it. */
 int file_check_access(const struct file *file, bool write);
 
-/* For the child of a fork(). */
-void file_after_fork(void);
+/* Records the error message, and returns -ENOTCONN. */
+int daemon_is_gone(void);
 
 #endif

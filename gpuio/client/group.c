@@ -35,7 +35,6 @@ uint64_t group_why_local(const struct group *group)
 	const struct buffer_ref *buffer = &group->buffer;
 	const struct batch *batch = group->batch;
 	enum memory_kind kind = buffer->memory.kind;
-	uint64_t bytes = group_bytes(group);
 
 	if (!batch->file->mount_id)
 		return fail(REASON(NO_MOUNT), "the file is not on a gpuiofs mount");
@@ -51,10 +50,10 @@ uint64_t group_why_local(const struct group *group)
 	/* Each name that is opened here costs a round trip to the daemon all the same. */
 	if (batch->named && (buffer->exported || group->count > 8))
 		return 0;
-	if (!batch->write && group->count == 1 && bytes <= MAX_SMALL)
+	if (!batch->write && group->count == 1 && group->ranges->size <= MAX_SMALL)
 		return fail(REASON(SMALL), "the read is small");
 	/* Importing VMM piece by piece costs more than it saves. */
-	if (!buffer->exported && (bytes < MIN_TEMP_EXPORT || kind == MEMORY_VMM))
+	if (!buffer->exported && (group_bytes(group) < MIN_TEMP_EXPORT || kind == MEMORY_VMM))
 		return fail(REASON(UNREGISTERED), "the buffer is not registered");
 	return 0;
 }

@@ -9,12 +9,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "gpuio/client/buffer.h"
-#include "gpuio/client/intervals.h"
-
 #define MIN_SLOT  64
-#define MAX_SLOT  (4 * MIB)
-#define GROUPS	  17 /* from MIN_SLOT to MAX_SLOT */
+#define MAX_SLOT  ((size_t)MIN_SLOT << (SIZE_CLASSES - 1))
 #define MIN_ARENA MIB
 #define MAX_ARENA (256 * MIB)
 
@@ -29,20 +25,12 @@ struct arena {
 	struct exported_buffer exported;
 	struct device *pinned_by[DEVICE_KINDS];
 	atomic_flag pin_tried[DEVICE_KINDS];
-	struct size_group *group; /* NULL for a large allocation */
+	struct size_class *class; /* NULL for a large allocation */
 	size_t slot_size, slot_count, live;
 	size_t first_free; /* slot_count if it is full */
 	struct arena *prev, *next;
 	struct slot slots[];
 };
-
-struct size_group {
-	struct arena *roomy; /* those with a free slot */
-	size_t bytes;	     /* of all its arenas */
-};
-
-static struct size_group groups[GROUPS];
-static struct intervals arenas;
 
 /* A runtime may come into use after the arena was made. Its refusal costs only speed. */
 static void pin(struct arena *arena)
@@ -76,7 +64,7 @@ static void arena_destroy(struct arena *arena)
 	free(arena);
 }
 
-static int arena_create(struct size_group *group, size_t slot_size, size_t size, struct arena **out)
+static int arena_create(struct size_class *class, size_t slot_size, size_t size, struct arena **out)
 {
 	size_t count = size / slot_size;
 	struct arena *arena = calloc(1, sizeof(*arena) + count * sizeof(struct slot));
@@ -88,7 +76,7 @@ static int arena_create(struct size_group *group, size_t slot_size, size_t size,
 	}
 	arena->interval = (struct interval){ arena->shm.base, size };
 	export_init_shared(&arena->exported, &arena->shm);
-	arena->group = group;
+	arena->class = class;
 	arena->slot_size = slot_size;
 	arena->slot_count = count;
 	for (size_t i = 0; i < count; i++)
@@ -103,32 +91,33 @@ static void *take_slot(struct arena *arena, size_t size)
 
 	arena->first_free = arena->slots[index].next_free;
 	arena->slots[index].size = size;
-	if (++arena->live == arena->slot_count && arena->group)
-		DL_DELETE(arena->group->roomy, arena);
+	if (++arena->live == arena->slot_count && arena->class)
+		DL_DELETE(arena->class->roomy, arena);
 	return arena->shm.base + index * arena->slot_size;
 }
 
-/* Entered and left with the lock held. Each new arena is as large as its group was. */
-static int grow(struct size_group *group, size_t slot_size, struct arena **out)
+/* Entered and left with the lock held. Each new arena is as large as its class was. */
+static int grow(struct size_class *class, size_t slot_size, struct arena **out)
 {
 	size_t size =
-		group ? MIN(MAX(group->bytes, MAX(slot_size, MIN_ARENA)), MAX_ARENA) : slot_size;
+		class ? MIN(MAX(class->bytes, MAX(slot_size, MIN_ARENA)), MAX_ARENA) : slot_size;
 	struct arena *arena;
 	int err;
 
 	context_unlock();
-	err = arena_create(group, slot_size, size, &arena);
+	err = arena_create(class, slot_size, size, &arena);
 	context_lock();
 	if (err)
 		return err;
-	if (intervals_add(&arenas, &arena->interval) != &arena->interval) {
-		/* It is neither pinned nor shared yet, so this does not block. */
+	if (intervals_add(&context.arenas, &arena->interval) != &arena->interval) {
+		context_unlock();
 		arena_destroy(arena);
+		context_lock();
 		return out_of_memory();
 	}
-	if (group) {
-		group->bytes += size;
-		DL_PREPEND(group->roomy, arena);
+	if (class) {
+		class->bytes += size;
+		DL_PREPEND(class->roomy, arena);
 	}
 	*out = arena;
 	return 0;
@@ -137,8 +126,8 @@ static int grow(struct size_group *group, size_t slot_size, struct arena **out)
 int gpuiofs_host_alloc(size_t size, unsigned flags, void **out)
 {
 	DEFER_CANCELLATION();
-	struct size_group *group = size <= MAX_SLOT ? groups : NULL;
-	size_t slot_size = group ? MIN_SLOT : align_up(size, getpagesize());
+	struct size_class *class = size <= MAX_SLOT ? context.size_classes : NULL;
+	size_t slot_size = class ? MIN_SLOT : align_up(size, getpagesize());
 	struct arena *arena;
 	int err = check_flags(flags, 0);
 
@@ -149,13 +138,13 @@ int gpuiofs_host_alloc(size_t size, unsigned flags, void **out)
 			    out ? "cannot allocate 0 bytes" : "the result's address is NULL");
 	if (size > SSIZE_MAX / 2)
 		return fail(-ENOMEM, "cannot allocate %zu bytes", size);
-	for (; group && slot_size < size; slot_size *= 2)
-		group++;
+	for (; class && slot_size < size; slot_size *= 2)
+		class ++;
 
 	context_lock();
-	arena = group ? group->roomy : NULL;
+	arena = class ? class->roomy : NULL;
 	if (!arena)
-		err = grow(group, slot_size, &arena);
+		err = grow(class, slot_size, &arena);
 	if (!err)
 		*out = take_slot(arena, size);
 	context_unlock();
@@ -166,12 +155,13 @@ int gpuiofs_host_alloc(size_t size, unsigned flags, void **out)
 
 static struct arena *arena_of(const void *ptr)
 {
-	struct interval *interval = intervals_find(&arenas, ptr, 1);
+	struct interval *interval = intervals_find(&context.arenas, ptr, 1);
 
 	return interval ? container_of(interval, struct arena, interval) : NULL;
 }
 
-int host_find(const void *ptr, size_t size, struct exported_buffer **out)
+int host_find(const void *ptr, size_t size, struct exported_buffer **out,
+	      struct interval *allocation)
 {
 	struct arena *arena = arena_of(ptr);
 	size_t offset, allocated;
@@ -189,42 +179,43 @@ int host_find(const void *ptr, size_t size, struct exported_buffer **out)
 			    "allocate a larger one",
 			    size, ptr, allocated);
 	*out = &arena->exported;
+	*allocation = (struct interval){ (const char *)ptr - offset % arena->slot_size, allocated };
 	return 0;
 }
 
 static void give_slot(struct arena *arena, size_t index)
 {
-	if (arena->live-- == arena->slot_count && arena->group)
-		DL_APPEND(arena->group->roomy, arena);
+	if (arena->live-- == arena->slot_count && arena->class)
+		DL_APPEND(arena->class->roomy, arena);
 	arena->slots[index] = (struct slot){ .next_free = arena->first_free };
 	arena->first_free = index;
 }
 
 /*
- * A group keeps its smallest empty arena, so that allocating and freeing in a loop stays cheap.
- * Once nothing in the group is in use, that must be a small one. Returns one that is to go.
+ * A class keeps its smallest empty arena, so that allocating and freeing in a loop stays cheap.
+ * Once nothing in the class is in use, that must be a small one. Returns one that is to go.
  */
-static struct arena *take_surplus(struct size_group *group)
+static struct arena *take_surplus(struct size_class *class)
 {
 	struct arena *arena, *largest = NULL;
 	unsigned empty = 0;
 
-	DL_FOREACH(group->roomy, arena) {
+	DL_FOREACH(class->roomy, arena) {
 		if (!arena->live && (!empty++ || arena->shm.size > largest->shm.size))
 			largest = arena;
 	}
 	if (!empty ||
-	    (empty == 1 && (group->bytes > largest->shm.size || group->bytes <= MAX_SLOT)))
+	    (empty == 1 && (class->bytes > largest->shm.size || class->bytes <= MAX_SLOT)))
 		return NULL;
-	DL_DELETE(group->roomy, largest);
-	group->bytes -= largest->shm.size;
+	DL_DELETE(class->roomy, largest);
+	class->bytes -= largest->shm.size;
 	return largest;
 }
 
 /* These two are entered and left with the lock held. */
 static void discard(struct arena *arena)
 {
-	intervals_remove(&arenas, &arena->interval);
+	intervals_remove(&context.arenas, &arena->interval);
 	context_unlock();
 	arena_destroy(arena);
 	context_lock();
@@ -233,57 +224,30 @@ static void discard(struct arena *arena)
 /* No daemon keeps an empty arena. */
 static void retire(struct arena *arena)
 {
-	struct size_group *group = arena->group;
+	struct size_class *class = arena->class;
 
-	if (group)
+	if (class)
 		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds @arena */
-		DL_DELETE(group->roomy, arena);
+		DL_DELETE(class->roomy, arena);
 	while (arena->exported.users)
 		context_wait();
-	if (!group) {
+	if (!class) {
 		discard(arena);
 		return;
 	}
 	context_unlock();
 	export_withdraw(&arena->exported);
 	context_lock();
-	DL_APPEND(group->roomy, arena);
-	while ((arena = take_surplus(group)))
+	DL_APPEND(class->roomy, arena);
+	while ((arena = take_surplus(class)))
 		discard(arena);
 }
 
-int gpuiofs_host_free(void *ptr)
+void host_release(void *ptr)
 {
-	DEFER_CANCELLATION();
-	struct arena *arena;
-	size_t offset = 0;
-	int err = 0;
+	struct arena *arena = arena_of(ptr);
 
-	if (!ptr)
-		return 0;
-	context_lock();
-	arena = arena_of(ptr);
-	if (arena)
-		offset = (char *)ptr - arena->shm.base;
-	if (!arena || offset % arena->slot_size || !arena->slots[offset / arena->slot_size].size) {
-		err = fail(-EINVAL, "%p is not from gpuiofs_host_alloc(), or has been freed", ptr);
-	} else {
-		buffer_unregister_within(ptr, arena->slot_size);
-		give_slot(arena, offset / arena->slot_size);
-		if (!arena->live)
-			retire(arena);
-	}
-	context_unlock();
-	return err;
-}
-
-static void close_arena(struct interval *interval)
-{
-	close(container_of(interval, struct arena, interval)->shm.fd);
-}
-
-void host_after_fork(void)
-{
-	intervals_clear(&arenas, close_arena);
-	memset(groups, 0, sizeof(groups));
+	give_slot(arena, ((char *)ptr - arena->shm.base) / arena->slot_size);
+	if (!arena->live)
+		retire(arena);
 }

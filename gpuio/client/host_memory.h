@@ -5,13 +5,14 @@
 #include "gpuio/client/export.h"
 
 /*
- * With the library's lock held. If @ptr lies in the allocator's memory, sets *@out to the exported
- * buffer that holds it, and otherwise to NULL. -EFAULT if the range is not within one live
- * allocation.
+ * With the context's lock held. If @ptr lies in the allocator's memory, sets *@out to its arena's
+ * exported buffer and fills in @allocation. Otherwise it sets *@out to NULL. -EFAULT if the range
+ * is not within one live allocation.
  */
-int host_find(const void *ptr, size_t size, struct exported_buffer **out);
+int host_find(const void *ptr, size_t size, struct exported_buffer **out,
+	      struct interval *allocation);
 
-/* For the child of a fork(). */
-void host_after_fork(void);
+/* Frees a live allocation. With the context's lock held, which it may release for a while. */
+void host_release(void *ptr);
 
 #endif

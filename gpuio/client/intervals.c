@@ -1,7 +1,6 @@
 #include "gpuio/client/intervals.h"
 
 #include <search.h>
-#include <stdint.h>
 
 /* Ranges that overlap are equal. */
 static int compare(const void *left, const void *right)
@@ -31,15 +30,4 @@ struct interval *intervals_find(const struct intervals *set, const void *base, s
 	struct interval **node = tfind(&(struct interval){ base, size }, &set->root, compare);
 
 	return node ? *node : NULL;
-}
-
-void intervals_clear(struct intervals *set, void (*visit)(struct interval *interval))
-{
-	while (set->root) {
-		struct interval *interval = *(struct interval **)set->root;
-
-		intervals_remove(set, interval);
-		if (visit)
-			visit(interval);
-	}
 }

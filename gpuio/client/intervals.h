@@ -2,12 +2,17 @@
 #ifndef GPUIO_CLIENT_INTERVALS_H
 #define GPUIO_CLIENT_INTERVALS_H
 
-#include <stddef.h>
+#include "gpuio/util/base.h"
 
 struct interval {
 	const char *base;
-	size_t size; /* not 0 */
+	size_t size; /* not 0 in a set */
 };
+
+static inline bool interval_contains(const struct interval *interval, const void *ptr, size_t size)
+{
+	return range_fits((uintptr_t)ptr - (uintptr_t)interval->base, size, interval->size);
+}
 
 /* Zero it. */
 struct intervals {
@@ -20,7 +25,5 @@ void intervals_remove(struct intervals *set, const struct interval *interval);
 
 /* Any one that overlaps the range, or NULL. */
 struct interval *intervals_find(const struct intervals *set, const void *base, size_t size);
-
-void intervals_clear(struct intervals *set, void (*visit)(struct interval *interval));
 
 #endif

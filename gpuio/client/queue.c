@@ -8,7 +8,8 @@
 
 #include "gpuio/client/buffer.h"
 #include "gpuio/client/transfer.h"
-#include "gpuio/util/thread.h"
+#include "gpuio/util/numa.h"
+#include "gpuio/util/wait.h"
 
 #define MAX_THREADS 16
 /* Large requests leave the other threads to small ones. */
@@ -31,12 +32,15 @@ struct gpuiofs_queue {
 	unsigned generation;
 	int event; /* readable while @finished is not empty */
 	pthread_mutex_t lock;
-	pthread_cond_t submitted, completed;
+	pthread_cond_t completed;
 	struct entry *waiting[2]; /* small, large */
 	struct entry *finished;
 	size_t finished_count, unfinished_count;
-	unsigned threads, resting, on_large;
-	bool closing;
+	unsigned on_large; /* threads */
+
+	struct workqueue workers;
+	struct work work;
+	bool summoned; /* @work waits for a thread */
 };
 
 static int check_queue(const struct gpuiofs_queue *queue)
@@ -48,7 +52,7 @@ static int check_queue(const struct gpuiofs_queue *queue)
 	return 0;
 }
 
-static void entry_let_go(struct entry *entry)
+static void entry_release(struct entry *entry)
 {
 	buffer_put(&entry->buffer);
 	file_put(entry->file);
@@ -63,7 +67,7 @@ static void entry_free(struct entry *entry)
 /* With the queue's lock held. */
 static void complete(struct gpuiofs_queue *queue, struct entry *entry)
 {
-	entry_let_go(entry);
+	entry_release(entry);
 	if (!queue->finished)
 		eventfd_write(queue->event, 1);
 	DL_APPEND(queue->finished, entry);
@@ -121,17 +125,13 @@ static bool has_work(const struct gpuiofs_queue *queue)
 	return queue->waiting[false] || (queue->waiting[true] && queue->on_large < MAX_LARGE);
 }
 
-static void *serve(void *arg);
-
-/* With the queue's lock held. Each thread that takes work calls the next, while some is left. */
-static void summon(struct gpuiofs_queue *queue)
+/* With the queue's lock held. Fails only if the queue has no thread and can start none. */
+static int summon(struct gpuiofs_queue *queue)
 {
-	if (!has_work(queue))
-		return;
-	if (queue->resting)
-		pthread_cond_signal(&queue->submitted);
-	else if (queue->threads < MAX_THREADS && !thread_start(serve, queue))
-		queue->threads++;
+	int err = queue->summoned ? 0 : workqueue_submit(&queue->workers, &queue->work);
+
+	queue->summoned = !err;
+	return err;
 }
 
 /* Entered and left with the queue's lock held. */
@@ -144,7 +144,9 @@ static void serve_once(struct gpuiofs_queue *queue)
 
 	taken = gather(&queue->waiting[large], &count);
 	queue->on_large += large;
-	summon(queue);
+	/* Each thread that takes work calls the next, while some is left. */
+	if (has_work(queue))
+		summon(queue);
 	pthread_mutex_unlock(&queue->lock);
 	run(taken, count);
 	pthread_mutex_lock(&queue->lock);
@@ -154,24 +156,15 @@ static void serve_once(struct gpuiofs_queue *queue)
 	pthread_cond_broadcast(&queue->completed);
 }
 
-static void *serve(void *arg)
+static void serve(struct work *work)
 {
-	struct gpuiofs_queue *queue = arg;
+	struct gpuiofs_queue *queue = container_of(work, struct gpuiofs_queue, work);
 
 	pthread_mutex_lock(&queue->lock);
-	while (!queue->closing) {
-		if (has_work(queue)) {
-			serve_once(queue);
-			continue;
-		}
-		queue->resting++;
-		pthread_cond_wait(&queue->submitted, &queue->lock);
-		queue->resting--;
-	}
-	queue->threads--;
-	pthread_cond_broadcast(&queue->completed);
+	queue->summoned = false;
+	while (has_work(queue))
+		serve_once(queue);
 	pthread_mutex_unlock(&queue->lock);
-	return NULL;
 }
 
 int gpuiofs_queue_create(unsigned flags, struct gpuiofs_queue **out)
@@ -189,25 +182,17 @@ int gpuiofs_queue_create(unsigned flags, struct gpuiofs_queue **out)
 		.generation = context_generation(),
 		.event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.submitted = PTHREAD_COND_INITIALIZER,
 		.completed = PTHREAD_COND_INITIALIZER,
-		.threads = 1,
+		.work.run = serve,
 	};
 	if (queue->event < 0) {
 		err = fail_errno("cannot make the queue's descriptor");
-		goto free_queue;
+		free(queue);
+		return err;
 	}
-	err = thread_start(serve, queue);
-	if (err)
-		goto close_event;
+	workqueue_init(&queue->workers, "gpuiofs-queue", MAX_THREADS, NUMA_ANY);
 	*out = queue;
 	return 0;
-
-close_event:
-	close(queue->event);
-free_queue:
-	free(queue);
-	return err;
 }
 
 int gpuiofs_queue_destroy(struct gpuiofs_queue *queue)
@@ -218,12 +203,7 @@ int gpuiofs_queue_destroy(struct gpuiofs_queue *queue)
 
 	if (ret < 0)
 		return ret;
-	pthread_mutex_lock(&queue->lock);
-	queue->closing = true;
-	pthread_cond_broadcast(&queue->submitted);
-	while (queue->threads)
-		pthread_cond_wait(&queue->completed, &queue->lock);
-	pthread_mutex_unlock(&queue->lock);
+	workqueue_stop(&queue->workers, WAIT_FOREVER);
 	DL_FOREACH_SAFE(queue->finished, entry, next)
 		entry_free(entry);
 	close(queue->event);
@@ -250,6 +230,21 @@ static int entry_create(const struct gpuiofs_request *request, struct entry **ou
 	return 0;
 }
 
+static int enqueue(struct gpuiofs_queue *queue, struct entry *fresh[2], size_t count)
+{
+	int err;
+
+	pthread_mutex_lock(&queue->lock);
+	err = summon(queue);
+	if (!err) {
+		DL_CONCAT(queue->waiting[false], fresh[false]);
+		DL_CONCAT(queue->waiting[true], fresh[true]);
+		queue->unfinished_count += count;
+	}
+	pthread_mutex_unlock(&queue->lock);
+	return err;
+}
+
 int gpuiofs_queue_submit(struct gpuiofs_queue *queue, const struct gpuiofs_request *requests,
 			 size_t count)
 {
@@ -265,21 +260,16 @@ int gpuiofs_queue_submit(struct gpuiofs_queue *queue, const struct gpuiofs_reque
 		else
 			DL_APPEND(fresh[requests[i].size >= LARGE], entry);
 	}
+	if (!err && count)
+		err = enqueue(queue, fresh, count);
 	if (err) {
 		DL_CONCAT(fresh[false], fresh[true]);
 		DL_FOREACH_SAFE(fresh[false], entry, next) {
-			entry_let_go(entry);
+			entry_release(entry);
 			entry_free(entry);
 		}
-		return err;
 	}
-	pthread_mutex_lock(&queue->lock);
-	DL_CONCAT(queue->waiting[false], fresh[false]);
-	DL_CONCAT(queue->waiting[true], fresh[true]);
-	queue->unfinished_count += count;
-	summon(queue);
-	pthread_mutex_unlock(&queue->lock);
-	return 0;
+	return err;
 }
 
 static size_t take_finished(struct gpuiofs_queue *queue, struct gpuiofs_completion *out, size_t max)

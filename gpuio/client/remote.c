@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 
-#include "gpuio/client/scratch.h"
+/* The daemon's threads run dry between two lists, so many ranges get long ones. */
+#define SHORT_LIST (256 * KIB)
+#define LONG_LIST  MIB
 
 /* As a range's error, while the daemon works on the others. */
 #define NAME_REFUSED 2
@@ -11,7 +13,7 @@ struct remote {
 	const struct group *group;
 	struct exported_buffer *exported;
 	struct connection *connection;
-	struct scratch *scratch;
+	struct list_buffer *list;
 	uint64_t id;
 	size_t first; /* no range before it is left over */
 	bool stalled; /* the last call was interrupted before it got anywhere */
@@ -90,7 +92,7 @@ static size_t measure_list(const struct remote *remote, struct gpuiofs_ioc_list 
 
 		if (range->error != LEFT_OVER)
 			continue;
-		if (list->list_size + size > SCRATCH_SIZE)
+		if (list->list_size + size > remote->list->shm.size)
 			break;
 		list->list_size += size;
 		list->count++;
@@ -100,7 +102,7 @@ static size_t measure_list(const struct remote *remote, struct gpuiofs_ioc_list 
 
 static void encode_list(const struct remote *remote, size_t count, size_t end)
 {
-	char *list = remote->scratch->shm.base, *at = list;
+	char *list = remote->list->shm.base, *at = list;
 	char *names = list + count * entry_size(remote);
 
 	for (size_t i = remote->first; i < end; i++) {
@@ -113,32 +115,35 @@ static void encode_list(const struct remote *remote, size_t count, size_t end)
 
 		if (remote->group->ranges[i].error != LEFT_OVER)
 			continue;
-		if (rest.name)
-			names = mempcpy(names, rest.name, strlen(rest.name) + 1);
-		at = mempcpy(at, &entry, entry_size(remote));
+		if (rest.name) {
+			names = stpcpy(names, rest.name) + 1;
+			at = mempcpy(at, &entry, sizeof(entry));
+		} else {
+			at = mempcpy(at, &entry.range, sizeof(entry.range));
+		}
 	}
 }
 
 static void decode_list(const struct remote *remote, size_t end, const char *message)
 {
-	const char *at = remote->scratch->shm.base;
+	const char *at = remote->list->shm.base;
 	bool first_failure = true;
 
 	for (size_t i = remote->first; i < end; i++) {
 		struct range *range = &remote->group->ranges[i];
-		struct gpuiofs_ioc_named entry = { 0 };
+		const struct gpuiofs_ioc_range *entry = (const void *)at;
 
 		if (range->error != LEFT_OVER)
 			continue;
-		memcpy(&entry, at, entry_size(remote));
 		at += entry_size(remote);
-		range->file_size = entry.file_size;
-		settle(range, entry.range.done, -entry.range.error);
+		if (range->name)
+			range->file_size = ((const struct gpuiofs_ioc_named *)entry)->file_size;
+		settle(range, entry->done, -entry->error);
 		if (range->error < 0)
 			batch_fail(remote->group->batch,
 				   first_failure ? fail(range->error, "%s", message)
 						 : fail_because(range->error, "a range failed"));
-		first_failure &= !entry.range.error;
+		first_failure &= !entry->error;
 	}
 }
 
@@ -149,20 +154,23 @@ static int send_list(struct remote *remote)
 	unsigned long command = batch->named   ? GPUIOFS_IOC_READ_FILES
 				: batch->write ? GPUIOFS_IOC_WRITEV
 					       : GPUIOFS_IOC_READV;
-	size_t end = measure_list(remote, &list);
-	int err = remote->scratch ? 0 : scratch_get(remote->connection, &remote->scratch);
+	size_t size =
+		remote->group->count * entry_size(remote) > SHORT_LIST ? LONG_LIST : SHORT_LIST;
+	int err = remote->list ? 0 : list_buffer_get(remote->connection, size, &remote->list);
+	size_t end;
 
 	remote->advice = GPUIOFS_ADVICE_LOCAL;
-	if (err || (err = scratch_share(remote->connection, remote->scratch, &remote->advice)))
+	if (err || (err = list_buffer_share(remote->connection, remote->list, &remote->advice)))
 		return err;
-	list.list_id = remote->scratch->id;
+	end = measure_list(remote, &list);
+	list.list_id = remote->list->id;
 	encode_list(remote, list.count, end);
 	err = call(remote, command, &list, &list.status);
 	if (!err) {
 		decode_list(remote, end, list.status.message);
 	} else if (remote->advice == GPUIOFS_ADVICE_REGISTER) {
-		connection_unregister(remote->connection, remote->scratch->id);
-		remote->scratch->id = 0;
+		connection_unregister(remote->connection, remote->list->id);
+		remote->list->id = 0;
 	} else if (!remote->advice) {
 		for (size_t i = remote->first; i < end; i++)
 			if (remote->group->ranges[i].error == LEFT_OVER)
@@ -210,9 +218,11 @@ uint64_t remote_run(const struct group *group, struct exported_buffer *exported)
 	if (err)
 		return err == -ENOTCONN ? REASON(DAEMON_LOST) : REASON(REFUSED);
 	reasons = send_all(&remote);
-	if (remote.scratch)
-		scratch_put(remote.scratch);
+	if (remote.list)
+		list_buffer_put(remote.connection, remote.list);
 	connection_put(remote.connection);
+	if (!group->batch->named)
+		return reasons;
 
 	for (struct range *range = group->ranges; range < group->ranges + group->count; range++) {
 		if (range->error != NAME_REFUSED)

@@ -28,37 +28,39 @@ static int check_size(size_t size)
 
 int shm_create(size_t size, struct shm *out)
 {
-	struct shm shm = { .size = size };
-	int err = check_size(size);
+	int err = check_size(size), fd;
+	char *base;
 
 	if (err)
 		return err;
-	shm.fd = memfd_create("gpuiofs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (shm.fd < 0)
+	fd = memfd_create("gpuiofs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (fd < 0)
 		return fail_errno("cannot make shared memory");
-	if (ftruncate(shm.fd, size) || fcntl(shm.fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)) {
+	if (ftruncate(fd, size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)) {
 		err = fail_errno("cannot make %zu bytes of shared memory", size);
 		goto close_fd;
 	}
 	/* Faulted in here, so that the pages are charged to this process and not to the engine. */
-	shm.base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, shm.fd, 0);
-	if (shm.base == MAP_FAILED) {
+	base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+	if (base == MAP_FAILED) {
 		err = fail_errno("cannot map %zu bytes of shared memory", size);
 		goto close_fd;
 	}
-	madvise(shm.base, size, MADV_DONTFORK);
-	*out = shm;
+	madvise(base, size, MADV_DONTFORK);
+	out->base = base;
+	out->size = size;
+	private_fd_init(&out->memfd, fd);
 	return 0;
 
 close_fd:
-	close(shm.fd);
+	close(fd);
 	return err;
 }
 
 void shm_destroy(struct shm *shm)
 {
 	munmap(shm->base, shm->size);
-	close(shm->fd);
+	private_fd_close(&shm->memfd);
 }
 
 void shm_describe(const struct shm *shm, struct gpuiofs_ioc_register *out)
@@ -66,5 +68,5 @@ void shm_describe(const struct shm *shm, struct gpuiofs_ioc_register *out)
 	out->memory = GPUIOFS_MEMORY_MEMFD;
 	out->size = shm->size;
 	out->piece_count = 1;
-	out->pieces[0] = (struct gpuiofs_ioc_piece){ .size = shm->size, .fd = shm->fd };
+	out->pieces[0] = (struct gpuiofs_ioc_piece){ .size = shm->size, .fd = shm->memfd.fd };
 }

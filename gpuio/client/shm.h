@@ -5,11 +5,12 @@
 #include "gpuio/client/context.h"
 
 struct shm {
-	int fd;
+	struct private_fd memfd;
 	char *base;
 	size_t size;
 };
 
+/* @out must stay where it is until it is destroyed. */
 int shm_create(size_t size, struct shm *out);
 void shm_destroy(struct shm *shm);
 

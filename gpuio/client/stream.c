@@ -9,7 +9,7 @@
 #include "gpuio/client/stream_staging.h"
 #include "gpuio/client/transfer.h"
 #include "gpuio/client/view.h"
-#include "gpuio/util/thread.h"
+#include "gpuio/util/wait.h"
 
 #define STREAM_FLAGS (GPUIOFS_STREAM_HIP | GPUIOFS_STREAM_CUDA)
 
@@ -28,6 +28,9 @@ struct operation {
 
 	struct stream_staging *staging;
 	size_t position; /* of the next step */
+
+	struct work work; /* for a move that a worker makes, */
+	sem_t moved;	  /* and then posts this */
 };
 
 static bool writes(const struct operation *op)
@@ -69,15 +72,14 @@ static void release(struct operation *op)
 static bool stays_in_buffer(const struct operation *op)
 {
 	const struct gpuiofs_range *range = &op->range;
-	uintptr_t was = (uintptr_t)op->request.ptr, now = (uintptr_t)range->ptr;
-	uintptr_t first = MIN(was, now), end = MAX(was + 1, now + range->size);
 
-	if (now == was)
+	if (range->ptr == op->request.ptr)
 		return true;
-	if (op->staging || !now || !range_fits(now, range->size, UINTPTR_MAX))
+	if (op->staging || !range->ptr ||
+	    !range_fits((uintptr_t)range->ptr, range->size, UINTPTR_MAX))
 		return false;
-	/* From the old address to the new: one exported buffer may hold many host allocations. */
-	return !op->buffer.exported || buffer_covers(&op->buffer, (void *)first, end - first);
+	return !op->buffer.exported ||
+	       interval_contains(&op->buffer.bounds, range->ptr, range->size);
 }
 
 static int gpu_fault(void)
@@ -141,12 +143,31 @@ static void end(void *arg, bool failed)
 	release(op);
 }
 
-static void *move_whole(void *arg)
+static void move_whole(struct operation *op)
 {
-	struct operation *op = arg;
-
 	move(op, &op->buffer, op->range.ptr, 0, op->range.size);
-	return NULL;
+}
+
+static void move_and_post(struct work *work)
+{
+	struct operation *op = container_of(work, struct operation, work);
+
+	move_whole(op);
+	sem_post(&op->moved);
+}
+
+static int move_on_worker(struct operation *op)
+{
+	struct device_context *part = context_device(op->buffer.memory.device);
+	int err;
+
+	op->work.run = move_and_post;
+	sem_init(&op->moved, 0, 0);
+	err = part ? workqueue_submit(&part->workers, &op->work) : out_of_memory();
+	if (!err)
+		wait_for(&op->moved, 0, WAIT_FOREVER);
+	sem_destroy(&op->moved);
+	return err;
 }
 
 static void run_whole(void *arg, bool failed)
@@ -157,7 +178,7 @@ static void run_whole(void *arg, bool failed)
 	if (!op->range.result && op->range.size) {
 		/* A new engine needs the pieces exported again, which this thread may not do. */
 		if (op->buffer.memory.kind == MEMORY_VMM)
-			set_broken(op, thread_run(move_whole, op));
+			set_broken(op, move_on_worker(op));
 		else
 			move_whole(op);
 	}

@@ -5,8 +5,6 @@
 
 #define MIN_STAGING MIB
 
-static struct stream_staging *stagings;
-
 static int staging_create(struct device *device, size_t wanted, struct stream_staging **out)
 {
 	struct stream_staging *staging = calloc(1, sizeof(*staging));
@@ -30,7 +28,6 @@ static int staging_create(struct device *device, size_t wanted, struct stream_st
 		goto unmap;
 	staging->buffer.memory =
 		(struct memory){ device_host(), MEMORY_PINNED, staging->memory, staging->size, 0 };
-	staging->device = device;
 	*out = staging;
 	return 0;
 
@@ -41,12 +38,12 @@ free_staging:
 	return err;
 }
 
-static struct stream_staging *find(struct device *device, void *stream, size_t size)
+static struct stream_staging *find(const struct device_context *part, void *stream, size_t size)
 {
 	struct stream_staging *staging, *idle = NULL;
 
-	LL_FOREACH(stagings, staging) {
-		if (staging->device != device || staging->size < size)
+	LL_FOREACH(part->stagings, staging) {
+		if (staging->size < size)
 			continue;
 		if (!staging->users)
 			idle = staging;
@@ -60,11 +57,14 @@ static struct stream_staging *find(struct device *device, void *stream, size_t s
 int stream_staging_get(struct device *device, void *stream, size_t size,
 		       struct stream_staging **out)
 {
+	struct device_context *part = context_device(device);
 	struct stream_staging *staging;
 
+	if (!part)
+		return out_of_memory();
 	size = MIN(size, STREAM_STAGING_MAX);
 	context_lock();
-	staging = find(device, stream, size);
+	staging = find(part, stream, size);
 	if (!staging) {
 		int err;
 
@@ -73,7 +73,7 @@ int stream_staging_get(struct device *device, void *stream, size_t size,
 		if (err)
 			return err;
 		context_lock();
-		LL_PREPEND(stagings, staging);
+		LL_PREPEND(part->stagings, staging);
 	}
 	staging->stream = stream;
 	staging->thread = pthread_self();
@@ -88,9 +88,4 @@ void stream_staging_put(struct stream_staging *staging)
 	context_lock();
 	staging->users--;
 	context_unlock();
-}
-
-void stream_staging_after_fork(void)
-{
-	stagings = NULL;
 }

@@ -15,7 +15,6 @@ struct stream_staging {
 	struct buffer_ref buffer;
 
 	/* Whose it is, while it has users. */
-	struct device *device;
 	void *stream;
 	pthread_t thread;
 	unsigned users;
@@ -28,8 +27,5 @@ int stream_staging_get(struct device *device, void *stream, size_t size,
 
 /* Calls no GPU runtime. */
 void stream_staging_put(struct stream_staging *staging);
-
-/* For the child of a fork(). */
-void stream_staging_after_fork(void);
 
 #endif

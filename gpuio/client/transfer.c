@@ -4,7 +4,9 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "gpuio/client/dispatch.h"
 #include "gpuio/client/report.h"
+#include "gpuio/client/sort.h"
 
 int check_request(const struct gpuiofs_request *request, unsigned known_flags)
 {
@@ -24,8 +26,10 @@ static struct range range_of(struct batch *batch, size_t index, void *ptr, size_
 	return range;
 }
 
-static ssize_t result_of(const struct range *range)
+/* Also adds the range to the batch's report. */
+static ssize_t result_of(struct batch *batch, const struct range *range)
 {
+	batch->report.done += range->done;
 	return range->error ?: (ssize_t)range->done;
 }
 
@@ -37,30 +41,42 @@ static int explain(const struct batch *batch, size_t index, int err)
 	return fail_because(err, "range %zu failed", index);
 }
 
+static int move_ranges(struct batch *batch, struct gpuiofs_range *ranges, size_t count)
+{
+	struct range only, *all = count > 1 ? reallocarray(NULL, count, sizeof(*all)) : &only;
+	struct sort_key *order = NULL;
+	int err = all ? sort_addresses(&ranges->ptr, sizeof(*ranges), count, &order)
+		      : out_of_memory();
+
+	if (!err) {
+		for (size_t i = 0; i < count; i++) {
+			size_t index = order ? order[i].index : i;
+			const struct gpuiofs_range *range = &ranges[index];
+
+			all[i] = range_of(batch, index, range->ptr, range->size, range->offset);
+		}
+		dispatch(batch, all, count);
+		for (size_t i = 0; i < count; i++)
+			ranges[all[i].index].result = result_of(batch, &all[i]);
+	}
+	free(order);
+	if (all != &only)
+		free(all);
+	return err;
+}
+
 ssize_t transfer_vector(struct file *file, bool write, struct gpuiofs_range *ranges, size_t count,
 			unsigned flags)
 {
 	struct batch batch = { .file = file, .write = write, .flags = flags | file->flags };
-	struct range only, *all = count > 1 ? reallocarray(NULL, count, sizeof(*all)) : &only;
-	int err = all ? file_check_access(file, write) : out_of_memory();
+	int err = file_check_access(file, write);
 
-	for (size_t i = 0; i < count; i++) {
-		if (err)
-			ranges[i].result = err;
-		else
-			all[i] = range_of(&batch, i, ranges[i].ptr, ranges[i].size,
-					  ranges[i].offset);
-	}
-	if (!err) {
-		batch_run(&batch, all, count);
-		for (size_t i = 0; i < count; i++)
-			ranges[all[i].index].result = result_of(&all[i]);
-	}
-	if (all != &only)
-		free(all);
+	if (!err && count)
+		err = move_ranges(&batch, ranges, count);
 	report_publish(&batch.report);
-
-	for (size_t i = 0; i < count && !err; i++)
+	for (size_t i = 0; i < count && err; i++)
+		ranges[i].result = err;
+	for (size_t i = 0; i < count && !err && batch.error; i++)
 		if (ranges[i].result < 0)
 			err = explain(&batch, i, ranges[i].result);
 	return err ?: (ssize_t)batch.report.done;
@@ -127,16 +143,24 @@ static struct range named_range_of(struct batch *batch, size_t index,
 
 static ssize_t read_named(struct batch *batch, struct gpuiofs_named *files, size_t count)
 {
-	struct range *all = calloc(count + 1, sizeof(*all));
-	ssize_t read = 0;
+	struct range *all = reallocarray(NULL, count, sizeof(*all));
+	struct sort_key *order;
+	ssize_t read =
+		all ? sort_addresses(&files->ptr, sizeof(*files), count, &order) : out_of_memory();
 
-	if (!all)
-		return out_of_memory();
-	for (size_t i = 0; i < count; i++)
-		all[i] = named_range_of(batch, i, &files[i]);
-	batch_run(batch, all, count);
+	if (read < 0) {
+		free(all);
+		return read;
+	}
 	for (size_t i = 0; i < count; i++) {
-		files[all[i].index].result = result_of(&all[i]);
+		size_t index = order ? order[i].index : i;
+
+		all[i] = named_range_of(batch, index, &files[index]);
+	}
+	free(order);
+	dispatch(batch, all, count);
+	for (size_t i = 0; i < count; i++) {
+		files[all[i].index].result = result_of(batch, &all[i]);
 		files[all[i].index].file_size = all[i].file_size;
 		read += !all[i].error;
 	}
@@ -159,7 +183,7 @@ static ssize_t read_in(int dirfd, struct gpuiofs_named *files, size_t count, str
 	ret = file_describe(own >= 0 ? own : dirfd, batch->file, &st);
 	if (!ret && !S_ISDIR(st.st_mode))
 		ret = fail(-ENOTDIR, "descriptor %d is not a directory", dirfd);
-	if (!ret)
+	if (!ret && count)
 		ret = read_named(batch, files, count);
 	if (own >= 0)
 		close(own);

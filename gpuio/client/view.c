@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "gpuio/client/intervals.h"
 #include "gpuio/client/temp_export.h"
 #include "gpuio/client/warm.h"
 #include "gpuio/util/packet.h"
@@ -14,9 +13,6 @@ struct view {
 	struct device *device;
 	struct import memory;
 };
-
-static struct intervals views;
-static atomic_size_t view_count;
 
 static struct gpuiofs_ioc_map request_for(const struct device *device,
 					  enum gpuiofs_delivery delivery)
@@ -143,8 +139,8 @@ static int view_create(const struct file *file, struct device *device, unsigned 
 	}
 	view->interval = (struct interval){ view->public.ptr, MAX(view->public.size, 1) };
 	context_lock();
-	added = intervals_add(&views, &view->interval) == &view->interval;
-	view_count += added;
+	added = intervals_add(&context.views, &view->interval) == &view->interval;
+	context.view_count += added;
 	if (added)
 		*out = view->public;
 	context_unlock();
@@ -183,10 +179,10 @@ int gpuiofs_unmap(const void *ptr)
 	struct interval *interval;
 
 	context_lock();
-	interval = intervals_find(&views, ptr, 1);
+	interval = intervals_find(&context.views, ptr, 1);
 	if (interval && interval->base == ptr) {
-		intervals_remove(&views, interval);
-		view_count--;
+		intervals_remove(&context.views, interval);
+		context.view_count--;
 	} else {
 		interval = NULL;
 	}
@@ -201,17 +197,11 @@ int view_check_writable(const void *ptr, size_t size)
 {
 	bool inside;
 
-	if (!view_count)
+	if (!context.view_count)
 		return 0;
 	context_lock();
-	inside = intervals_find(&views, ptr, MAX(size, 1));
+	inside = intervals_find(&context.views, ptr, MAX(size, 1));
 	context_unlock();
 	return inside ? fail(-EFAULT, "the range at %p touches a read-only view of a file", ptr)
 		      : 0;
-}
-
-void view_after_fork(void)
-{
-	intervals_clear(&views, NULL);
-	view_count = 0;
 }

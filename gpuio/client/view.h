@@ -7,7 +7,4 @@
 /* Fails if the range touches a view: the engine could write there, under every other process. */
 int view_check_writable(const void *ptr, size_t size);
 
-/* For the child of a fork(). */
-void view_after_fork(void);
-
 #endif

@@ -15,6 +15,7 @@
 #include "gpuio/preload/posix_lock.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/hello.h"
 #include "gpuio/util/stamp.h"
 
 /* More than the first number are open only while they are in use, or locked. */
@@ -111,14 +112,13 @@ static int open_regular(const char *path, struct descriptor *out)
 
 static void note_filesystem(struct source *source)
 {
-	struct gpuiofs_ioc_hello hello = { .version = GPUIOFS_IOC_VERSION };
+	struct gpuiofs_ioc_hello hello;
 	int fd = source->descriptor.fd;
 	struct statfs fs = { 0 };
 
 	fstatfs(fd, &fs);
 	source->on_overlay = fs.f_type == OVERLAYFS_SUPER_MAGIC;
-	source->on_mount = fs.f_type == FUSE_SUPER_MAGIC && !ioctl(fd, GPUIOFS_IOC_HELLO, &hello) &&
-			   hello.magic == GPUIOFS_IOC_MAGIC;
+	source->on_mount = fs.f_type == FUSE_SUPER_MAGIC && !hello_ask(fd, &hello);
 }
 
 static int add(const struct mapped_file *file, struct source **out)

@@ -1,0 +1,128 @@
+#include "gpuio/client/dispatch.h"
+
+#include "gpuio/client/group.h"
+#include "gpuio/client/view.h"
+
+/* Groups at a time: while one buffer is being imported, another is being filled. */
+#define GROUPS_AT_ONCE 4
+
+struct groups {
+	struct work work;
+	struct group *all;
+	size_t count;
+	atomic_size_t next;
+
+	/* While they are being formed: a range in here joins the last without further checks. */
+	struct interval checked;
+	const void *allocation;
+};
+
+/* Memory that stays in this process needs no group for each allocation. */
+static bool joins(const struct group *last, const struct buffer_ref *buffer)
+{
+	const struct memory *a = &last->buffer.memory, *b = &buffer->memory;
+
+	if (last->buffer.exported != buffer->exported ||
+	    last->buffer.registration != buffer->registration || a->device != b->device ||
+	    a->kind != b->kind)
+		return false;
+	return (a->base == b->base && a->size == b->size) || !last->batch->file->mount_id ||
+	       (a->kind != MEMORY_DEVICE && a->kind != MEMORY_VMM);
+}
+
+/* Checks the range's memory, and makes the last group one that it belongs to. */
+static int choose_group(struct groups *groups, struct batch *batch, const struct range *range,
+			bool more_follow)
+{
+	struct group *last = groups->count ? &groups->all[groups->count - 1] : NULL;
+	struct interval *checked = &groups->checked;
+	struct buffer_ref buffer;
+	int err = batch->write ? 0 : view_check_writable(range->ptr, range->size);
+
+	if (err || (err = buffer_get(range->ptr, range->size, &buffer)))
+		return err;
+	*checked = (struct interval){ range->ptr, range->size };
+	if (more_follow && buffer.bounds.size > range->size) {
+		struct interval extent = buffer_extent(&buffer, range->ptr);
+
+		if (batch->write || !view_check_writable(extent.base, extent.size))
+			*checked = extent;
+	}
+	groups->allocation = buffer_on_host(&buffer) ? NULL : buffer.memory.base;
+	if (last && joins(last, &buffer))
+		buffer_put(&buffer);
+	else
+		groups->all[groups->count++] = (struct group){ .batch = batch, .buffer = buffer };
+	return 0;
+}
+
+static void swap(struct range *a, struct range *b)
+{
+	struct range saved = *a;
+
+	*a = *b;
+	*b = saved;
+}
+
+static void form_groups(struct groups *groups, struct batch *batch, struct range *ranges,
+			size_t count)
+{
+	struct range *end = ranges + count, *place = ranges;
+
+	for (struct range *range = ranges; range < end; range++) {
+		struct group *last;
+		int err = 0;
+
+		if (range->error || (!range->size && !range->name))
+			continue;
+		if (!groups->count || !interval_contains(&groups->checked, range->ptr, range->size))
+			err = choose_group(groups, batch, range, range + 1 < end);
+		if (err) {
+			range->error = batch_fail(batch, err);
+			continue;
+		}
+		range->allocation = groups->allocation;
+		if (place != range)
+			swap(place, range);
+		last = &groups->all[groups->count - 1];
+		if (!last->count++)
+			last->ranges = place;
+		place++;
+	}
+}
+
+static void run_groups(struct work *work)
+{
+	struct groups *groups = container_of(work, struct groups, work);
+	size_t i;
+
+	while ((i = groups->next++) < groups->count) {
+		group_run(&groups->all[i]);
+		buffer_put(&groups->all[i].buffer);
+	}
+}
+
+void dispatch(struct batch *batch, struct range *ranges, size_t count)
+{
+	struct groups groups = { .work.run = run_groups };
+	struct device_context *part = NULL;
+	struct group only;
+
+	groups.all = count > 1 ? reallocarray(NULL, count, sizeof(struct group)) : &only;
+	if (!groups.all) {
+		for (size_t i = 0; i < count; i++)
+			ranges[i].error = batch_fail(batch, out_of_memory());
+		return;
+	}
+	form_groups(&groups, batch, ranges, count);
+	if (groups.count > 1)
+		part = context_device(groups.all->buffer.memory.device);
+	if (part)
+		workqueue_recruit(&part->workers, &groups.work,
+				  MIN(groups.count, GROUPS_AT_ONCE) - 1);
+	run_groups(&groups.work);
+	if (part)
+		workqueue_withdraw(&part->workers, &groups.work);
+	if (groups.all != &only)
+		free(groups.all);
+}
