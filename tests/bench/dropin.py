@@ -10,7 +10,7 @@ from functools import partial
 import gpu
 from gpubench import large
 from gpubench.rig import BLOCK, GIB, KIB, MIB
-from gpubench.table import Row, Target
+from gpubench.table import Peer, Row, Target
 
 NOISE = 0.05
 LATENCY = ("p50_us", "p99_us")
@@ -25,12 +25,11 @@ CACHED = {
 
 
 def both(rig, stack):
-    library = rig.options.build / "lib/gpuiofs/compat/libcufile.so.0"
-    return rig.main, stack.enter_context(rig.worker(dropin=library))
+    return rig.peer, stack.enter_context(rig.worker(dropin=True))
 
 
 def no_slower(label, theirs, ours):
-    theirs, ours = Row(f"{label}: NVIDIA's", theirs), Row(f"{label}: ours", ours)
+    theirs, ours = Peer(f"{label}: NVIDIA's", theirs), Row(f"{label}: ours", ours)
     return theirs, ours, Target(f"{label} / NVIDIA's", ours, ">=", 1 - NOISE, (theirs,))
 
 
@@ -52,10 +51,8 @@ def latency(rig, stack):
     """Cached reads of 4 KiB, one at a time"""
     workers, job = cached(rig, stack)
     job.update(registered=1, count=min(20_000, job["size"] // BLOCK), millis=300)
-    theirs, ours = (
-        Row(f"4 KiB: {name}", partial(worker.run, "latency", **job), LATENCY)
-        for name, worker in zip(("NVIDIA's", "ours"), workers, strict=True)
-    )
+    theirs, ours = (partial(worker.run, "latency", **job) for worker in workers)
+    theirs, ours = Peer("4 KiB: NVIDIA's", theirs, LATENCY), Row("4 KiB: ours", ours, LATENCY)
     yield from (theirs, ours)
     yield Target("4 KiB latency / NVIDIA's", ours, "<=", 1 + NOISE, (theirs,), "p50_us")
 

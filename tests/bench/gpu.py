@@ -5,11 +5,16 @@ Each peer is first tuned, then all rows of a group take turns, and the medians a
 each target. Every measured run reads random data and has its bytes verified. CPU time is the sum
 of application, daemon and engine. The exit status is 1 if a row failed; a missed target is only
 reported.
+
+With --baseline, each of gpuiofs's rows also runs on a second build, on a mount of its own. The
+ratio of their speeds is a target, which may fall short of 1 by the spread between rounds.
 """
 
 import argparse
 import contextlib
+import dataclasses
 import json
+import math
 import os
 import platform
 import sys
@@ -19,7 +24,7 @@ from pathlib import Path
 
 from gpubench import large, small
 from gpubench.rig import BLOCK, GIB, KIB, MIB, JobFailed, Rig
-from gpubench.table import Row, Target, run_table
+from gpubench.table import Peer, Row, Target, run_table
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 GROUPS = {
@@ -82,6 +87,7 @@ def parse_options():
     )
     add("--size", type=size, default="4G", help="of the cached file (%(default)s)")
     add("--disk-size", type=size, default="1G", help="of uncached reads and writes (%(default)s)")
+    add("--resident-size", type=size, default="15G", help="of the resident file (%(default)s)")
     add("--samples", type=count, default=20_000, help="how many small files (%(default)s)")
     add("--rounds", type=count, default=3, help="runs of each row (%(default)s)")
     add(
@@ -91,6 +97,9 @@ def parse_options():
         metavar="TEXT",
         help="leave out rows with this in their name",
     )
+    add("--no-peers", action="store_true", help="leave out the rows that do not use gpuiofs")
+    add("--baseline", type=Path, metavar="BUILD", help="a second build to compare with")
+    add("--limit", type=float, default=math.inf, help="seconds after which no run is started")
     add("--timeout", type=float, default=15, help="seconds before a run is given up (%(default)s)")
     add("-o", "--mount-option", action="append", default=[], metavar="OPTION")
     add("--cufile", default=find_cufile(), metavar="LIBRARY", help="NVIDIA's (%(default)s)")
@@ -102,6 +111,11 @@ def parse_options():
     options.build = Path(os.environ.get("GPUIOFS_BUILD", REPOSITORY / "build")).resolve()
     if not (options.build / "tests/gpu-bench-worker").exists():
         parser.error(f"{options.build} lacks the benchmark's worker; run tests/run.sh build")
+    if options.baseline:
+        options.baseline = options.baseline.resolve()
+        for part in ("bin/gpuiofs", "lib/libgpuiofs.so.0"):
+            if not (options.baseline / part).exists():
+                parser.error(f"the baseline {options.baseline} lacks {part}")
     return options
 
 
@@ -117,14 +131,33 @@ def supply_udev():
         os.execv(script, [script, sys.executable, *sys.argv])
 
 
-def run_group(rig, group):
+def baseline_rows(baseline, group, stack):
+    """The group's rows on the other build, by name. That build may lack what the group needs."""
+    try:
+        baseline.revive()
+        items = list(group(baseline, stack))
+    except JobFailed as failure:
+        print(f"  No baseline: {failure}")
+        return {}
+    rows = [item for item in items if isinstance(item, Row) and not isinstance(item, Peer)]
+    return {row.name: dataclasses.replace(row, name=f"{row.name}, baseline") for row in rows}
+
+
+def run_group(rig, baseline, group, deadline):
+    options = rig.options
+
     def wanted(row):
-        return not any(text in row.name for text in rig.options.skip)
+        if options.no_peers and isinstance(row, Peer):
+            return False
+        return not any(text in row.name for text in options.skip)
 
     began = time.monotonic()
     print(f"\n{group.__name__}: {group.__doc__}")
     try:
         with contextlib.ExitStack() as stack:
+            if began > deadline:
+                raise JobFailed("out of time")
+            rig.revive()
             items = list(group(rig, stack))
             rows = [item for item in items if isinstance(item, Row) and wanted(item)]
             targets = [
@@ -132,8 +165,9 @@ def run_group(rig, group):
                 for item in items
                 if isinstance(item, Target) and all(map(wanted, (item.row, *item.peers)))
             ]
-            result = run_table(rows, targets, rig.options.rounds)
-    except JobFailed as failure:
+            baselines = baseline_rows(baseline, group, stack) if baseline else {}
+            result = run_table(rows, baselines, targets, options.rounds, deadline)
+    except (JobFailed, OSError) as failure:
         print(f"  FAILED: {failure}")
         result = {"rows": [], "targets": [], "error": str(failure)}
     print(f"  ({time.monotonic() - began:.1f} s)")
@@ -167,10 +201,19 @@ def main():
         supply_udev()
     sys.stdout.reconfigure(line_buffering=True)
     os.umask(0o022)  # another user reads the files
-    with Rig(options) as rig:
+    deadline = time.monotonic() + options.limit
+    with contextlib.ExitStack() as stack:
+        try:
+            rig = stack.enter_context(Rig(options, options.build))
+            baseline = options.baseline and stack.enter_context(
+                Rig(options, options.baseline, "baseline", parent=rig)
+            )
+        except JobFailed as failure:
+            sys.exit(f"cannot start: {failure}")
         report = describe(rig)
-        for name in options.groups or (GROUPS if report["machine"]["gpu"] else ["host"]):
-            report["groups"][name] = run_group(rig, GROUPS[name])
+        usable = GROUPS if report["machine"]["gpu"] else GROUPS.keys() & {"host"}
+        for name in options.groups or usable:
+            report["groups"][name] = run_group(rig, baseline, GROUPS[name], deadline)
             if options.json:
                 options.json.write_text(json.dumps(report, indent=1))
     groups = report["groups"].values()

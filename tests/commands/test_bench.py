@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -69,14 +70,14 @@ def test_wrong_bytes_fail_the_bench(cuda, make_mount):
         assert "differ at byte" in refusal("bench", path, *QUICK, "--device=cuda:0", env=cuda.env)
 
 
-def peer_benchmark(scratch, *args, env=None):
+def peer_benchmark(scratch, *args, env=None, script="gpu.py"):
     """Returns the exit status and the groups of the report."""
     output = scratch / "report.json"
     sizes = ["--size=4M", "--disk-size=2M", "--samples=300", "--rounds=1"]
     result = subprocess.run(
         [
             sys.executable,
-            REPO / "tests/bench/gpu.py",
+            REPO / "tests/bench" / script,
             *sizes,
             "--dir",
             scratch,
@@ -109,6 +110,33 @@ def test_the_peer_benchmark_judges_every_target(cuda, scratch):
     assert status == 0 and len(groups) == 12
     for name, group in groups.items():
         assert group["targets"] and all(each["met"] is not None for each in group["targets"]), name
+
+
+@needs_double
+def test_the_cache_benchmark_judges_every_target(cuda, scratch):
+    stand_in = BUILD / "lib/gpuiofs/compat/libcufile.so.0"
+    # The other script's test has run the rest, and larger chunks only take longer.
+    args = ["pinning", "chunks", "resident", "--skip=32 MiB", "--resident-size=4M"]
+    status, groups = peer_benchmark(
+        scratch, *args, "--cufile", stand_in, env=cuda.env, script="cache.py"
+    )
+    assert status == 0 and len(groups) == 3
+    for name, group in groups.items():
+        assert group["targets"] and all(each["met"] is not None for each in group["targets"]), name
+    assert not list((scratch / "data/chunks").iterdir())
+
+
+def test_a_baseline_takes_turns_with_each_of_our_rows(scratch):
+    for part in ("bin", "lib", "libexec"):
+        shutil.copytree(BUILD / part, scratch / "other" / part, symlinks=True)
+    status, groups = peer_benchmark(scratch, "host", "--rounds=3", "--baseline", scratch / "other")
+    peer, ours, theirs = groups["host"]["rows"]
+    assert status == 0 and (peer["name"], theirs["name"]) == ("one pread", "gpuiofs, baseline")
+    pairs = list(zip(ours["rounds"], theirs["rounds"], strict=True))
+    assert [a["began"] < b["began"] for a, b in pairs] == [True, False, True]
+    verdict = groups["host"]["targets"][-1]
+    assert verdict["value"] == ours["median"]["gb_per_s"] / theirs["median"]["gb_per_s"]
+    assert verdict["rounds"] == [a["gb_per_s"] / b["gb_per_s"] for a, b in pairs]
 
 
 @needs_double

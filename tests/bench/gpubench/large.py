@@ -5,11 +5,12 @@ import time
 from functools import partial
 
 from .rig import BLOCK, GIB, MIB, NOBODY, JobFailed
-from .table import Row, Target, choices
+from .table import Peer, Row, Target, choices
 
 OURS = {"method": "gpuiofs", "registered": 1}
 ONE_CALL = {"threads": 1, "chunk": 0}
 MODES = {"buffered": 0, "O_DIRECT": 1}
+SETTLE_SECONDS = 0.4
 KINDS = ["device", "vmm", "pool", "managed", "pinned", "shared", "malloc"]
 
 
@@ -17,7 +18,7 @@ def from_disk(rig, run):
     """Wraps a read of the file "disk" so that it starts uncached, and proves that it did."""
 
     def cold(**settings):
-        rig.keeper.run("evict", file="disk")
+        rig.evict("disk")
         reply = run(**settings)
         if reply["disk_bytes"] < 0.99 * reply["bytes"]:
             raise JobFailed(f"only {reply['disk_bytes'] / reply['bytes']:.0%} came from the disk")
@@ -36,44 +37,65 @@ def readers(rig, stack):
     return workers
 
 
+def settled(rig, pinned):
+    """The mount's status, once its engines have pinned that many bytes or have come to rest."""
+    last = now = rig.main.run("status")
+    active = began = time.monotonic()
+    while now["pinned"] < pinned and time.monotonic() < min(active + SETTLE_SECONDS, began + 3):
+        time.sleep(0.05)
+        now = rig.main.run("status")
+        if now["pinned"] != last["pinned"] or now["mount_cpu_s"] - last["mount_cpu_s"] > 0.005:
+            active = time.monotonic()
+        last = now
+    return now
+
+
+def read_whole(rig, worker, **settings):
+    """The engine may put the pinning off until it is idle. That is part of this read's cost."""
+    before = rig.main.run("status")
+    reply = worker.run("read", file="big", size=rig.options.size, **OURS, **settings)
+    after = settled(rig, before["pinned"] + reply["bytes"] - BLOCK)
+    return {**reply, "cpu_s": max(reply["cpu_s"], after["mount_cpu_s"] - before["mount_cpu_s"])}
+
+
+def read_first(rig, worker, **settings):
+    rig.await_quiet("big")
+    rig.keeper.run("unpin", file="big")
+    return read_whole(rig, worker, **settings)
+
+
+def link_row(rig, size):
+    return Peer("pinned copy: the link", partial(rig.peer.run, "link", size=size))
+
+
+def loop_rows(rig):
+    read = partial(rig.peer.run, "read", file="big", size=rig.options.size, method="loop")
+    return (
+        Peer(
+            "pread and pinned-copy loop",
+            read,
+            sweep=choices(threads=[8, 12, 16], chunk=[MIB, 2 * MIB, 4 * MIB]),
+        ),
+        Peer(
+            "the same, never sleeping",
+            partial(read, spin=1),
+            sweep=choices(threads=[12, 16], chunk=[MIB, 2 * MIB]),
+        ),
+    )
+
+
 def cached(rig, stack):
     """A file in the page cache, into device memory"""
     rig.provide_cached("big")
     whole = {"file": "big", "size": rig.options.size}
-    read = partial(rig.main.run, "read", **whole)
+    read, first = partial(rig.main.run, "read", **whole), partial(read_first, rig)
+    by_cufile = partial(rig.peer.run, "read", **whole, method="cufile")
 
-    def first(worker, **settings):
-        rig.await_quiet("big")
-        rig.keeper.run("unpin", file="big")
-        before = rig.main.run("status")["mount_cpu_s"]
-        reply = worker.run("read", **whole, **OURS, **settings)
-        # The engine may put the pinning off until it is idle. That is part of this read's cost.
-        deadline = time.monotonic() + 2
-        while (after := rig.main.run("status"))["pinned"] < reply["bytes"] - BLOCK:
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.05)
-        return {**reply, "cpu_s": max(reply["cpu_s"], after["mount_cpu_s"] - before)}
-
-    link = Row("pinned copy: the link", partial(rig.main.run, "link", size=rig.options.size))
-    loops = (
-        Row(
-            "pread and pinned-copy loop",
-            partial(read, method="loop"),
-            sweep=choices(threads=[8, 12, 16], chunk=[MIB, 2 * MIB, 4 * MIB]),
-        ),
-        Row(
-            "the same, never sleeping",
-            partial(read, method="loop", spin=1),
-            sweep=choices(threads=[12, 16], chunk=[MIB, 2 * MIB]),
-        ),
-    )
-    cufile = Row(
-        "cuFileRead, one call", partial(read, method="cufile"), sweep=choices(registered=[0, 1])
-    )
-    threaded = Row(
+    link, loops = link_row(rig, rig.options.size), loop_rows(rig)
+    cufile = Peer("cuFileRead, one call", by_cufile, sweep=choices(registered=[0, 1]))
+    threaded = Peer(
         "cuFileRead, threads",
-        partial(read, method="cufile", registered=1),
+        partial(by_cufile, registered=1),
         sweep=choices(threads=[8, 16], chunk=[4 * MIB, 16 * MIB]),
     )
     yield from (link, *loops, cufile, threaded)
@@ -117,16 +139,16 @@ def uncached(rig, stack):
         return from_disk(rig, partial(worker.run, "read", file="disk", size=size, **settings))
 
     for mode, direct in MODES.items():
-        disk = Row(
+        disk = Peer(
             f"{mode}: pread into host memory",
-            cold(rig.main, method="posix", memory="malloc", direct=direct),
+            cold(rig.peer, method="posix", memory="malloc", direct=direct),
             shown,
             [ONE_CALL, *threaded],
             trial,
         )
-        cufile = Row(
+        cufile = Peer(
             f"{mode}: cuFileRead",
-            cold(rig.main, method="cufile", registered=1, direct=direct),
+            cold(rig.peer, method="cufile", registered=1, direct=direct),
             shown,
             [ONE_CALL, threaded[-1]],
             trial,
@@ -149,9 +171,7 @@ def engine(rig, stack):
     """The engine's start-up and memory"""
     rig.provide_cached("big")
     rig.provide("disk")
-    worker = stack.enter_context(
-        rig.worker(stack.enter_context(rig.mount("idle", "engine_idle=1s")))
-    )
+    worker = stack.enter_context(rig.variant("idle", "engine_idle=1s")).main
     size = rig.options.size
 
     def life():
@@ -160,7 +180,7 @@ def engine(rig, stack):
         worker.run("prepare", size=rig.options.disk_size)
         before = worker.run("status")
         start = worker.run("read", **OURS, daemon=1, file="big", size=size)["first_use_s"]
-        rig.keeper.run("evict", file="disk")
+        rig.evict("disk")
         worker.run("read", **OURS, daemon=1, file="disk", size=rig.options.disk_size, direct=1)
         during = worker.run("status")
         worker.run("release")
@@ -192,20 +212,21 @@ def writes(rig, _):
     threaded = {"threads": 8, "chunk": 4 * MIB}
     sweep = [{**each, "allocate": allocate} for each in (ONE_CALL, threaded) for allocate in (0, 1)]
     for mode, direct in MODES.items():
-        write = partial(rig.main.run, "write", file="written", size=size, direct=direct)
-        host = Row(
+        job = {"file": "written", "size": size, "direct": direct}
+        write = partial(rig.peer.run, "write", **job)
+        host = Peer(
             f"{mode}: pwrite from host memory",
             partial(write, method="posix", memory="malloc"),
             sweep=sweep,
             trial=trial,
         )
-        cufile = Row(
+        cufile = Peer(
             f"{mode}: cuFileWrite",
             partial(write, method="cufile", registered=1),
             sweep=[ONE_CALL, threaded],
             trial=trial,
         )
-        ours = Row(f"{mode}: gpuiofs", partial(write, **OURS))
+        ours = Row(f"{mode}: gpuiofs", partial(rig.main.run, "write", **job, **OURS))
         yield from (host, cufile, ours)
         yield Target(f"{mode} / host memory", ours, ">=", 0.95, (host,))
         yield Target(f"{mode} / cuFileWrite", ours, ">=", 1, (cufile,))
@@ -219,9 +240,12 @@ def kinds(rig, _):
     for _ in range(2):
         rig.main.run("read", **OURS, file="big", size=size, unchecked=1)
     for kind in KINDS:
-        read = partial(rig.main.run, "read", file="big", size=size, memory=kind)
-        cufile = Row(
-            f"{kind}: cuFileRead", partial(read, method="cufile"), sweep=choices(registered=[0, 1])
+        job = {"file": "big", "size": size, "memory": kind}
+        read = partial(rig.main.run, "read", **job)
+        cufile = Peer(
+            f"{kind}: cuFileRead",
+            partial(rig.peer.run, "read", **job, method="cufile"),
+            sweep=choices(registered=[0, 1]),
         )
         registered = Row(f"{kind}: gpuiofs", partial(read, **OURS))
         yield from (cufile, registered)
@@ -239,15 +263,14 @@ def dropin(rig, stack):
     """The same cuFile client on NVIDIA's library and on ours, cached"""
     rig.provide_cached("big")
     rig.await_quiet("big")
-    library = rig.options.build / "lib/gpuiofs/compat/libcufile.so.0"
-    worker = stack.enter_context(rig.worker(dropin=library))
+    worker = stack.enter_context(rig.worker(dropin=True))
     size = min(rig.options.size, GIB)
-    link = Row("pinned copy: the link", partial(rig.main.run, "link", size=size))
+    link = link_row(rig, size)
     yield link
     for label, chunk in {"64 MiB calls": 64 * MIB, "one call": 0}.items():
         job = {"method": "cufile", "file": "big", "size": size, "chunk": chunk}
         sweep = choices(registered=[0, 1])
-        theirs = Row(f"{label}: NVIDIA's", partial(rig.main.run, "read", **job), sweep=sweep)
+        theirs = Peer(f"{label}: NVIDIA's", partial(rig.peer.run, "read", **job), sweep=sweep)
         ours = Row(f"{label}: ours", partial(worker.run, "read", **job), sweep=sweep)
         yield from (theirs, ours)
         near_link = Target(f"{label} / link", ours, ">=", 0.9, (link,))
@@ -259,7 +282,7 @@ def host(rig, stack):
     rig.provide_cached("big")
     worker = stack.enter_context(rig.worker())
     read = partial(worker.run, "read", file="big", size=min(rig.options.size, GIB), memory="shared")
-    pread = Row("one pread", partial(read, method="posix"))
+    pread = Peer("one pread", partial(read, method="posix"))
     ours = Row("gpuiofs", partial(read, **OURS))
     yield from (pread, ours)
     yield Target("gpuiofs / pread", ours, ">=", 1, (pread,))

@@ -6,6 +6,7 @@ import os
 import select
 import subprocess
 import time
+from pathlib import Path
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 BLOCK = 4 * KIB
@@ -21,8 +22,8 @@ class JobFailed(Exception):
 class Worker:
     """A worker process, started on first use and replaced after it hangs or dies."""
 
-    def __init__(self, argv, directory, timeout):
-        self.argv, self.directory, self.timeout = argv, directory, timeout
+    def __init__(self, argv, directory, timeout, env):
+        self.argv, self.directory, self.timeout, self.env = argv, directory, timeout, env
         self.process = None
 
     def send(self, name, **settings):
@@ -32,6 +33,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 cwd=self.directory,
+                env=self.env,
                 bufsize=0,
             )
         line = " ".join([name, *(f"{key}={value}" for key, value in settings.items())])
@@ -61,7 +63,8 @@ class Worker:
         process, self.process = self.process, None
         if not process:
             return None
-        process.stdin.close()
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()
         try:
             process.wait(patience)
         except subprocess.TimeoutExpired:
@@ -73,58 +76,98 @@ class Worker:
 
 
 class Rig:
-    def __init__(self, options):
-        self.options = options
-        self.backing = options.dir / "data"
-        self.command = options.build / "bin/gpuiofs"
+    """One mount of the dataset by one build, and the workers that use it.
+
+    `main` runs gpuiofs's rows and `peer` the others', so that no build shares a process with them.
+    `keeper` owns no buffer and never touches the GPU, so it outlives a driver's faults.
+    """
+
+    def __init__(self, options, build, name="mount", mount_options=(), parent=None):
+        self.options, self.build, self.name, self.parent = options, build, name, parent
+        self.mount_options = [*options.mount_option, *mount_options]
+        self.mountpoint, self.backing = options.dir / name, options.dir / "data"
+        self.dropin = build / "lib/gpuiofs/compat/libcufile.so.0"
+        self.mounted = parent.mounted if parent else []  # every rig that may pin the dataset
         self.cleanup = contextlib.ExitStack()
         self.sizes = {
             "big": options.size + BLOCK,
             "disk": options.disk_size + BLOCK,
+            "model": options.resident_size,
             "warm-up": MIB,
         }
 
     def __enter__(self):
-        with contextlib.ExitStack() as undo:
-            undo.callback(self.cleanup.close)
+        with contextlib.ExitStack() as stack:
             self.backing.mkdir(parents=True, exist_ok=True)
-            self.mountpoint = self.cleanup.enter_context(self.mount("mount"))
-            self.main = self.cleanup.enter_context(self.worker())
-            # It owns no buffer and never touches the GPU, so it outlives a driver's faults.
-            self.keeper = self.cleanup.enter_context(self.worker())
+            self.mount()
+            stack.callback(self.unmount)
+            self.main = stack.enter_context(self.worker())
+            self.keeper = stack.enter_context(self.worker())
+            self.peer = self.parent.peer if self.parent else stack.enter_context(self.worker())
+            library = Path(self.keeper.run("library")["path"]).resolve()
+            if not library.is_relative_to(self.build):
+                raise JobFailed(f"the worker for {self.build} has loaded {library}")
             self.provide("warm-up")
-            undo.pop_all()
+            self.mounted.append(self)
+            stack.callback(self.mounted.remove, self)
+            self.cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self.cleanup.close()
 
-    @contextlib.contextmanager
-    def mount(self, name, *extra_options):
-        mountpoint = self.options.dir / name
-        with contextlib.suppress(FileExistsError):  # also a dead mount, which mounting recovers
-            mountpoint.mkdir()
-        settings = ",".join([*self.options.mount_option, *extra_options])
-        argv = [self.command, "mount", self.backing, mountpoint]
-        subprocess.run(argv + (["-o", settings] if settings else []), check=True, timeout=30)
-        try:
-            yield mountpoint
-        finally:
-            try:
-                subprocess.run([self.command, "unmount", mountpoint], check=False, timeout=10)
-            except subprocess.TimeoutExpired:
-                print(f"  The daemon of {mountpoint} is slow to exit; going on.")
+    def variant(self, name, *mount_options):
+        """Another mount by the same build."""
+        return Rig(self.options, self.build, f"{self.name}-{name}", mount_options, self)
 
-    def worker(self, mountpoint=None, uid=None, dropin=None):
+    def command(self, *args, timeout):
+        argv = [self.build / "bin/gpuiofs", *args]
+        try:
+            subprocess.run(argv, check=True, timeout=timeout)
+        except subprocess.SubprocessError as failure:
+            raise JobFailed(f"gpuiofs {args[0]} failed for {self.mountpoint}") from failure
+
+    def mount(self):
+        with contextlib.suppress(FileExistsError):  # also a dead mount, which mounting recovers
+            self.mountpoint.mkdir()
+        settings = ["-o", ",".join(self.mount_options)] if self.mount_options else []
+        self.command("mount", self.backing, self.mountpoint, *settings, timeout=30)
+
+    def unmount(self):
+        try:
+            self.command("unmount", self.mountpoint, timeout=10)
+        except JobFailed as failure:
+            print(f"  {failure}; going on.")
+
+    def revive(self):
+        """Mounts again if the daemon has died, so that it fails one group and not all the rest."""
+        try:
+            os.statvfs(self.mountpoint)
+        except OSError:
+            for worker in (self.main, self.keeper, self.peer):
+                worker.close()
+            self.mount()
+
+    def worker(self, uid=None, dropin=False):
+        """Every build is measured by the same program, which loads that build's library."""
         argv = [
             self.options.build / "tests/gpu-bench-worker",
             self.backing,
-            mountpoint or self.mountpoint,
+            self.mountpoint,
             str(os.getuid() if uid is None else uid),
-            dropin or self.options.cufile,
+            self.dropin if dropin else self.options.cufile,
             "mount" if dropin else "backing",
         ]
-        return contextlib.closing(Worker(argv, self.options.dir, self.options.timeout))
+        path = filter(None, [str(self.build / "lib"), os.environ.get("LD_LIBRARY_PATH")])
+        env = {**os.environ, "LD_LIBRARY_PATH": ":".join(path)}
+        return contextlib.closing(Worker(argv, self.options.dir, self.options.timeout, env))
+
+    def evict(self, name):
+        """The kernel keeps the pages that any mount's engine has pinned."""
+        for rig in self.mounted:
+            with contextlib.suppress(JobFailed):  # that mount's own rows report it
+                rig.keeper.run("unpin", file=name)
+        self.keeper.run("evict", file=name)
 
     def make_once(self, name, description, make):
         """Calls make() unless an earlier run finished making the same thing."""

@@ -5,18 +5,27 @@ from functools import partial
 
 from .large import OURS, from_disk
 from .rig import BLOCK, KIB, MIB, SAMPLE_SIZE, JobFailed
-from .table import Row, Target, choices
+from .table import Peer, Row, Target, choices
 
 RATE = ("per_s", "gb_per_s", "cpu_s_per_gb")
 LATENCY = ("p50_us", "p99_us")
 CUFILE = {"method": "cufile", "registered": 1}
 
 
+def worker_for(rig, settings):
+    return rig.main if settings["method"] == "gpuiofs" else rig.peer
+
+
 def scattered(rig, job, file, count, **settings):
     """Random blocks of the file, none twice: fewer than count if the file has no more."""
     size = rig.sizes[file] - BLOCK
     return partial(
-        rig.main.run, job, file=file, size=size, count=min(count, size // BLOCK), **settings
+        worker_for(rig, settings).run,
+        job,
+        file=file,
+        size=size,
+        count=min(count, size // BLOCK),
+        **settings,
     )
 
 
@@ -34,33 +43,39 @@ def single_reads(rig, **settings):
 
 def sample_files(rig, **settings):
     shape = {"count": rig.options.samples, "size": SAMPLE_SIZE, "batch": 256}
-    return partial(rig.main.run, "samples", **shape | settings)
+    return partial(worker_for(rig, settings).run, "samples", **shape | settings)
 
 
-def ranges(rig, _):
-    """Random 4 KiB ranges into one buffer, in batches of 1,024"""
+def scatter(rig, _):
+    """Random cached 4 KiB ranges into one buffer, in batches of 1,024"""
     rig.provide_cached("big")
-    rig.provide("disk")
-    loop = Row("cached: cuFileRead loop", cached_ranges(rig, 8 * KIB, **CUFILE), RATE)
-    threads = Row(
+    rig.await_quiet("big")
+    loop = Peer("cached: cuFileRead loop", cached_ranges(rig, 8 * KIB, **CUFILE), RATE)
+    threads = Peer(
         "cached: cuFileRead loops, threads",
-        cached_ranges(rig, 8 * KIB, **CUFILE),
+        cached_ranges(rig, 32 * KIB, method="cufile"),
         RATE,
-        choices(threads=[4, 16]),
+        choices(threads=[2, 4, 8, 12, 16], registered=[0, 1]),
     )
     batches = cached_ranges(
         rig, 16 * KIB, method="cufile-batch", registered=1, millis=200, timeout=6
     )
-    batch = Row("cached: cuFile batches", batches, RATE, choices(chunk=[128, 32]))
+    batch = Peer("cached: cuFile batches", batches, RATE, choices(chunk=[128, 32]))
     ours = Row("cached: gpuiofs_readv", cached_ranges(rig, **OURS), RATE)
     yield from (loop, threads, batch, ours)
-    yield Target("cached ranges a second", ours, ">=", 1_000_000, metric="per_s")
+    yield Target("cached ranges a second", ours, ">=", 2_000_000, metric="per_s")
     yield Target("cached / cuFile's loop", ours, ">=", 5, (loop,))
     yield Target("cached / cuFile's batches", ours, ">=", 5, (batch,))
+    yield Target("cached / cuFile on its best number of threads", ours, ">=", 5, (loop, threads))
 
+
+def ranges(rig, stack):
+    """Random 4 KiB ranges into one buffer, in batches of 1,024"""
+    rig.provide("disk")
+    yield from scatter(rig, stack)
     for mode, direct in {"buffered": 0, "O_DIRECT": 1}.items():
         shown = ("per_s", "from_disk")
-        uring = Row(
+        uring = Peer(
             f"uncached, {mode}: io_uring",
             uncached_ranges(rig, method="uring", memory="malloc", direct=direct),
             shown,
@@ -76,23 +91,24 @@ def ranges(rig, _):
 def files(rig, _):
     """Cached files of 56 KiB in batches of 256, opens counted"""
     rig.provide_samples()
+    rig.await_quiet(f"samples/{rig.options.samples - 1}")
     count = rig.options.samples
-    sweep = choices(threads=[8, 12, 16], chunk=[256 * KIB, 2 * MIB])
-    loop = Row("open, pread and pinned-copy loop", sample_files(rig, method="loop"), RATE, sweep)
-    free = Row(
-        "the same, as one batch", sample_files(rig, method="loop", batch=count), RATE, sweep[1::2]
+    sweep = choices(threads=[8, 12, 16], chunk=[256 * KIB, 512 * KIB, 2 * MIB])
+    loop = Peer("open, pread and pinned-copy loop", sample_files(rig, method="loop"), RATE, sweep)
+    free = Peer(
+        "the same, as one batch", sample_files(rig, method="loop", batch=count), RATE, sweep[2::3]
     )
-    cufile = Row("cuFile loop", sample_files(rig, **CUFILE, count=min(count, 2048)), RATE)
+    cufile = Peer("cuFile loop", sample_files(rig, **CUFILE, count=min(count, 2048)), RATE)
     ours = Row("gpuiofs_read_files", sample_files(rig, **OURS), RATE)
     yield from (loop, free, cufile, ours)
-    yield Target("gpuiofs / loop", ours, ">=", 1, (loop,))
+    yield Target("gpuiofs / loop", ours, ">=", 1.2, (loop,))
     yield Target("gpuiofs / cuFile", ours, ">=", 5, (cufile,))
 
 
 def latency(rig, _):
     """One cached 4 KiB read"""
     rig.provide_cached("big")
-    cufile = Row("cuFileRead", single_reads(rig, **CUFILE), LATENCY)
+    cufile = Peer("cuFileRead", single_reads(rig, **CUFILE), LATENCY)
     ours = Row("gpuiofs_read", single_reads(rig, **OURS), LATENCY)
     yield from (cufile, ours, Row("by the daemon", single_reads(rig, **OURS, daemon=1), LATENCY))
     yield Target("median / cuFileRead's", ours, "<=", 1, (cufile,), "p50_us")
@@ -104,7 +120,7 @@ def busy(rig, _):
     rig.provide("disk")
     rig.provide_samples()
     speed = "kernels_per_s"
-    alone = Row("kernels alone", partial(rig.main.run, "rest", millis=200, busy=1), (speed,))
+    alone = Peer("kernels alone", partial(rig.main.run, "rest", millis=200, busy=1), (speed,))
     daemon = Row(
         "one read, by the daemon", single_reads(rig, **OURS, daemon=1, busy=1), (*LATENCY, speed)
     )

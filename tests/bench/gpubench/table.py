@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import operator
 import statistics
+import time
 from collections.abc import Callable
 
 from .rig import KIB, MIB, JobFailed
@@ -14,6 +15,8 @@ COLUMNS = {
     "per_s": lambda v: f"{v:9,.0f} /s",
     "p50_us": lambda v: f"p50 {v:6.1f} us",
     "p99_us": lambda v: f"p99 {v:6.1f} us",
+    "write_us": lambda v: f"write {v:,.0f} us",
+    "read_us": lambda v: f"read {v:,.0f} us",
     "kernels_per_s": lambda v: f"{v:.0f} kernels/s",
     "large_gb_per_s": lambda v: f"beside {v:.1f} GB/s",
     "from_disk": lambda v: f"disk {v:.0%}",
@@ -22,6 +25,8 @@ COLUMNS = {
     "idle_gpu_mib": lambda v: f"after idling {v:.0f} MiB",
     "pool_mib": lambda v: f"bounce pool {v:.0f} MiB",
 }
+LOWER_IS_BETTER = ("p50_us", "start_s")
+FINALISTS = 2  # of a long sweep, which one disturbed run must not decide
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt}
 
 
@@ -45,20 +50,26 @@ class Row:
     rounds: list = dataclasses.field(default_factory=list)
     error: str = ""
 
-    def tune(self):
-        """Fails only if every choice does."""
+    def try_each(self, sweep):
+        """Pairs of speed and settings, fastest first. Fails only if every choice does."""
         tried, failure = [], None
-        for settings in self.sweep:
+        for settings in sweep:
             try:
                 reply = self.run(**settings, **self.trial, unchecked=1)
                 tried.append((reply["bytes"] / reply["seconds"], settings))
             except JobFailed as caught:
                 failure = caught
                 print(f"  {self.name}: not with {settings}: {failure}")
+        if failure and not tried:
+            raise failure
+        return sorted(tried, key=operator.itemgetter(0), reverse=True)
+
+    def tune(self):
+        tried = self.try_each(self.sweep)
+        if len(tried) > 2 * FINALISTS:
+            tried += self.try_each(settings for _, settings in tried[:FINALISTS])
         if tried:
             self.settings = max(tried, key=operator.itemgetter(0))[1]
-        elif failure:
-            raise failure
 
     def measure(self):
         reply = self.run(**self.settings)
@@ -73,8 +84,8 @@ class Row:
         if not self.error:
             try:
                 step(self)
-            except JobFailed as failure:
-                self.error = str(failure)
+            except Exception as failure:
+                self.error = str(failure) if isinstance(failure, JobFailed) else repr(failure)
                 print(f"  {self.name}: FAILED: {self.error}")
 
     def median(self, metric):
@@ -82,15 +93,21 @@ class Row:
             raise JobFailed(f"needs '{self.name}'")
         return statistics.median(each[metric] for each in self.rounds)
 
+    def values(self):
+        return [each[self.shown[0]] for each in self.rounds]
+
+    def speeds(self):
+        return [1 / value if self.shown[0] in LOWER_IS_BETTER else value for value in self.values()]
+
     def line(self):
-        values = [each[self.shown[0]] for each in self.rounds]
+        values = self.values()
         middle = statistics.median(values)
         cells = [COLUMNS[metric](self.median(metric)) for metric in self.shown]
         if len(values) > 1 and middle:
             cells.append(f"±{(max(values) - min(values)) / 2 / middle:.0%}")
         cells += [f"{key}={short(value)}" for key, value in self.settings.items()]
         cells.append(self.rounds[-1].get("routes", ""))
-        return f"  {self.name:38}{'  '.join(cells)}".rstrip()
+        return f"  {self.name:46} {'  '.join(cells)}".rstrip()
 
     def as_json(self):
         medians = {} if self.error else {metric: self.median(metric) for metric in self.shown}
@@ -101,6 +118,10 @@ class Row:
             "rounds": self.rounds,
             "error": self.error or None,
         }
+
+
+class Peer(Row):
+    """A row that does not use gpuiofs, and so is the same for every build."""
 
 
 @dataclasses.dataclass
@@ -128,9 +149,37 @@ class Target:
             if self.peers:
                 best = max if self.comparison == ">=" else min
                 value /= best(peer.median(self.metric) for peer in self.peers)
-        except JobFailed as failure:
+        except (JobFailed, ZeroDivisionError) as failure:
             return {**verdict, "value": None, "met": None, "error": str(failure)}
         return {**verdict, "value": value, "met": COMPARISONS[self.comparison](value, self.bound)}
+
+
+@dataclasses.dataclass
+class NoSlower:
+    """A row's speed against the baseline's, which it may miss by the spread between rounds."""
+
+    row: Row
+    baseline: Row
+
+    def judge(self):
+        verdict = {"target": f"{self.row.name} / baseline", "comparison": ">="}
+        for row in (self.row, self.baseline):
+            if row.error or not all(row.values()):
+                error = f"needs '{row.name}'"
+                return {**verdict, "bound": 1, "value": None, "met": None, "error": error}
+        ours, theirs = self.row.speeds(), self.baseline.speeds()
+        value = statistics.median(ours) / statistics.median(theirs)
+        spread = max(spread_of(ours), spread_of(theirs))
+        bound = round(1 - spread, 3)
+        rounds = list(map(operator.truediv, ours, theirs))
+        verdict.update(value=value, bound=bound, met=value >= bound, spread=spread, rounds=rounds)
+        return verdict
+
+
+def spread_of(speeds):
+    """The range over the median, without the slowest round, which could excuse any loss."""
+    kept = sorted(speeds)[1:] if len(speeds) > 2 else speeds
+    return (max(kept) - min(kept)) / statistics.median(speeds)
 
 
 def verdict_line(verdict):
@@ -138,18 +187,33 @@ def verdict_line(verdict):
         return f"  unknown {verdict['target']}: {verdict['error']}"
     value = f"{verdict['value']:,.0f}" if verdict["value"] >= 1000 else f"{verdict['value']:.4g}"
     word = "met    " if verdict["met"] else "MISSED "
-    return f"  {word} {verdict['target']}: {value} ({verdict['comparison']} {verdict['bound']:,})"
+    line = f"  {word} {verdict['target']}: {value} ({verdict['comparison']} {verdict['bound']:,})"
+    if "spread" in verdict:
+        ratios = " ".join(f"{ratio:.2f}" for ratio in verdict["rounds"])
+        line += f"; spread {verdict['spread']:.1%}; rounds {ratios}"
+    return line
 
 
-def run_table(rows, targets, rounds):
-    """Prints the table and returns it. A row that fails is left out of later rounds."""
-    for step in [Row.tune, *[Row.measure] * rounds]:
-        for row in rows:
-            row.attempt(step)
-    verdicts = [target.judge() for target in targets]
+def run_table(rows, baselines, targets, rounds, deadline):
+    """Prints the table and returns it. A row that fails is left out of later rounds.
+
+    `baselines` has the other build's rows, by the name of ours. The two of a pair run one after the
+    other, and take turns to go first. Nothing starts after `deadline`, a monotonic time.
+    """
+    turns = [[row, baselines[row.name]] if row.name in baselines else [row] for row in rows]
+    for number, step in enumerate([Row.tune, *[Row.measure] * rounds]):
+        for turn in turns:
+            for row in turn if number % 2 else reversed(turn):
+                if time.monotonic() < deadline:
+                    row.attempt(step)
+    rows = [row for turn in turns for row in turn]
     for row in rows:
+        if not row.rounds:
+            row.error = row.error or "out of time"
         if not row.error:
             print(row.line())
+    verdicts = [target.judge() for target in targets]
+    verdicts += [NoSlower(*turn).judge() for turn in turns if len(turn) == 2]
     for verdict in verdicts:
         print(verdict_line(verdict))
     return {"rows": [row.as_json() for row in rows], "targets": verdicts}

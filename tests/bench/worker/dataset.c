@@ -1,4 +1,4 @@
-/* Makes the files, and moves them in and out of the page cache. */
+/* Makes the files, and moves them in and out of the caches. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -108,4 +108,16 @@ void job_evict(const struct job *job)
 	job_unpin(job);
 	posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	close(fd);
+}
+
+void job_warm(const struct job *job)
+{
+	struct handle handle;
+
+	cuda_enter();
+	if (!handle_open(&(struct job){ .method = "gpuiofs" }, job->file, O_RDONLY, &handle))
+		return;
+	if (gpuiofs_warm(handle.gpuiofs, (const char *[]){ "cuda:0" }, 1, 0))
+		complain("%s", gpuiofs_last_error());
+	handle_close(&handle);
 }

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "worker.h"
@@ -82,11 +81,8 @@ static void verify_written(const struct job *job)
 {
 	int fd = job_open(&(struct job){ .method = "posix", .direct = job->direct }, job->file,
 			  O_RDONLY);
-	struct stat status;
 
-	if (fstat(fd, &status) || (uint64_t)status.st_size != job->size)
-		complain("WRONG SIZE of the written file");
-	pattern_verify_file(fd, job->size);
+	pattern_verify_file(fd, job->size, 0, all_threads());
 	close(fd);
 }
 

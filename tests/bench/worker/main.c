@@ -1,4 +1,5 @@
 /* The worker's protocol, and the jobs that only answer a question. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -133,6 +134,16 @@ static void job_status(const struct job *job UNUSED)
 	answer("mount_cpu_s", stats.cpu_ns / 1e9);
 }
 
+/* Which build's library is being measured. */
+static void job_library(const struct job *job UNUSED)
+{
+	Dl_info found;
+
+	if (!dladdr(dlsym(RTLD_NEXT, "gpuiofs_read"), &found))
+		die("cannot find libgpuiofs");
+	answer_text("path", found.dli_fname);
+}
+
 static void job_prepare(const struct job *job)
 {
 	buffer_for(job, job->size);
@@ -163,6 +174,8 @@ static const struct {
 	{ "link", job_link },	    { "read", job_read },
 	{ "write", job_write },	    { "ranges", job_ranges },
 	{ "latency", job_latency }, { "samples", job_samples },
+	{ "chunks", job_chunks },   { "warm", job_warm },
+	{ "library", job_library },
 };
 
 static void set_field(struct job *job, const char *key, const char *value)

@@ -1,5 +1,6 @@
 /* Time, CPU, disk traffic and routes of the timed part of a job. */
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,15 +60,18 @@ void measure_begin(const struct job *job)
 
 void measure_routes(void)
 {
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	struct gpuiofs_report report;
 
 	if (gpuiofs_last_report(&report))
 		return;
+	pthread_mutex_lock(&lock);
 	routes.done += report.done;
 	routes.daemon_bytes += report.daemon_bytes;
 	routes.reasons |= report.reasons;
 	for (unsigned route = 0; route < GPUIOFS_ROUTES; route++)
 		routes.route_bytes[route] += report.route_bytes[route];
+	pthread_mutex_unlock(&lock);
 }
 
 static void answer_routes(void)

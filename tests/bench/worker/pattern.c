@@ -1,6 +1,7 @@
 /* Random bytes that any thread can make, or check, from any position. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "worker.h"
 
@@ -124,7 +125,12 @@ static void verify_file_share(const struct share *share)
 	free(data);
 }
 
-void pattern_verify_file(int fd, size_t size)
+void pattern_verify_file(int fd, size_t size, uint64_t position, unsigned threads)
 {
-	in_parallel(all_threads(), size, BLOCK, verify_file_share, &(struct check){ .fd = fd });
+	struct stat status;
+
+	if (fstat(fd, &status) || (uint64_t)status.st_size != size)
+		complain("WRONG SIZE of the written file");
+	in_parallel(threads, size, BLOCK, verify_file_share,
+		    &(struct check){ .fd = fd, .position = position });
 }

@@ -114,7 +114,8 @@ void pattern_store(const struct buffer *buffer, size_t size);
 void pattern_verify(const struct buffer *buffer, size_t size, uint64_t position);
 /* Block i of the buffer must be block blocks[i] of the sequence. */
 void pattern_verify_blocks(const struct buffer *buffer, const uint32_t *blocks, size_t count);
-void pattern_verify_file(int fd, size_t size);
+/* The file must be exactly @size bytes of the sequence, from @position on. */
+void pattern_verify_file(int fd, size_t size, uint64_t position, unsigned threads);
 
 /* busy.c */
 
@@ -148,11 +149,13 @@ void job_cache(const struct job *job);
 void job_cache_samples(const struct job *job);
 void job_evict(const struct job *job);
 void job_unpin(const struct job *job);
+void job_warm(const struct job *job);
 void job_link(const struct job *job);
 void job_read(const struct job *job);
 void job_write(const struct job *job);
 void job_ranges(const struct job *job);
 void job_latency(const struct job *job);
 void job_samples(const struct job *job);
+void job_chunks(const struct job *job);
 
 #endif
