@@ -116,11 +116,11 @@ static int find_volume(int fd, const char *name, const struct statx *sx, struct 
 	return 0;
 }
 
-static struct identity identify(const struct statx *sx, const struct volume *volume)
+static struct file_id identify(const struct statx *sx, const struct volume *volume)
 {
 	bool born = volume->lasting_birth && (sx->stx_mask & STATX_BTIME);
 
-	return (struct identity){
+	return (struct file_id){
 		.ino = sx->stx_ino,
 		.birth_ns = born ? nanoseconds(sx->stx_btime) : 0,
 		.device = device_of(sx),
@@ -194,7 +194,7 @@ int backing_stat(int fd, const char *name, struct backing_stat *out)
 	return err;
 }
 
-int backing_find(int directory, const char *name, struct identity *id)
+int backing_find(int directory, const char *name, struct file_id *id)
 {
 	int fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	struct volume volume;

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 
 /* Tells a file from every other, also from a later one with its inode number. Has no padding. */
-struct identity {
+struct file_id {
 	uint64_t ino;
 	uint64_t birth_ns; /* 0 where the filesystem has none that lasts */
 	uint64_t device;
@@ -20,7 +20,7 @@ struct identity {
 };
 
 struct backing_stat {
-	struct identity id;
+	struct file_id id;
 	struct stat st; /* as the mount shows it */
 	uint64_t stamp; /* differs after a change of size or times */
 	bool remote;	/* a server may change the file, and checks permissions itself */
@@ -40,7 +40,7 @@ dev_t backing_device_at(const char *path);
 int backing_stat(int fd, const char *name, struct backing_stat *out);
 
 /* An O_PATH descriptor of @name in @directory, and which file that is. */
-int backing_find(int directory, const char *name, struct identity *id);
+int backing_find(int directory, const char *name, struct file_id *id);
 
 /* Opens the file behind @fd anew, wherever it is by now. */
 int backing_reopen(int fd, int flags);

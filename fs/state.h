@@ -1,4 +1,16 @@
-/* What the session and the request handlers share. */
+/*
+ * What the session and the request handlers share.
+ *
+ * The daemon's locks. A thread takes one only while it holds none, or those above it:
+ *
+ *	the gate of posix/ioctl.c
+ *	the mutex of posix/lock.c
+ *	libfuse's lock of a request, under which its interrupt callback runs
+ *	gpu.lock; the lock of one struct gpu_file; open_lock of posix/file.c (one of these)
+ *	the leaves: the node table, the volumes, the quota, the loop, each work queue
+ *
+ * So nothing is said to libfuse under gpu.lock. Nothing that can block is done under it either.
+ */
 #ifndef FS_STATE_H
 #define FS_STATE_H
 

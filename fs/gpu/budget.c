@@ -1,8 +1,94 @@
 #include "fs/gpu/budget.h"
 
+#include <stdatomic.h>
 #include <utlist.h>
 
 #include "fs/gpu/engine.h"
+#include "gpuio/util/ram.h"
+
+/* Available memory never stands still, and each new figure costs every engine a request. */
+#define CEILING_UNIT (16 * MIB)
+
+static uint64_t ceiling; /* what memory allows all engines together; under gpu.lock */
+
+struct division {
+	uint64_t total;	      /* for the engines that stay */
+	uint64_t warm;	      /* what their warm files take */
+	uint64_t even;	      /* the share of each whose warm files take less */
+	uint64_t spare;	      /* granted to none */
+	bool short_of_memory; /* more is pinned than the ceiling allows */
+};
+
+static uint64_t less(uint64_t amount, uint64_t taken)
+{
+	return amount - MIN(amount, taken);
+}
+
+/* No figure that an engine reports counts for more than it was granted. */
+static uint64_t credible(const struct engine *engine, uint64_t bytes)
+{
+	return MIN(bytes, engine->pin_granted);
+}
+
+static uint64_t warm_bytes(const struct engine *engine)
+{
+	return credible(engine, engine->usage.warm_bytes);
+}
+
+/* Each round sets aside the engines whose warm files take more than the last one's result. */
+static uint64_t even_share(uint64_t total)
+{
+	uint64_t share = total, before;
+
+	do {
+		const struct engine *engine;
+		uint64_t left = total;
+		unsigned count = 0;
+
+		before = share;
+		DL_FOREACH(engines, engine) {
+			if (!engine->leaving && warm_bytes(engine) > before)
+				left = less(left, warm_bytes(engine));
+			else
+				count += !engine->leaving;
+		}
+		share = left / MAX(count, 1);
+	} while (share < before);
+	return before;
+}
+
+static struct division divide(void)
+{
+	struct division division = { .total = MIN(gpu.options.pin_budget, ceiling) };
+	const struct engine *engine;
+	uint64_t pinned = 0;
+
+	division.spare = division.total;
+	DL_FOREACH(engines, engine) {
+		pinned += credible(engine, engine->usage.pinned_bytes);
+		division.spare = less(division.spare, engine->pin_granted);
+		if (engine->leaving)
+			division.total =
+				less(division.total, credible(engine, engine->usage.pinned_bytes));
+		else
+			division.warm += warm_bytes(engine);
+	}
+	division.even = even_share(division.total);
+	division.short_of_memory = pinned > ceiling;
+	return division;
+}
+
+static uint64_t limit_for(const struct engine *engine, const struct division *division)
+{
+	uint64_t limit = MAX(warm_bytes(engine), division->even);
+
+	if (division->warm > division->total)
+		limit = (long double)warm_bytes(engine) * division->total / division->warm;
+	/* It may have warmed more than it has reported so far. */
+	if (engine->warmings && !division->short_of_memory)
+		limit = MAX(limit, engine->pin_granted);
+	return MIN(limit, engine->pin_granted + division->spare);
+}
 
 static void configured(struct call *call)
 {
@@ -10,13 +96,18 @@ static void configured(struct call *call)
 
 	gpu_lock();
 	engine->configuring = false;
-	engine->pin_granted = call->request.configure.pin_budget;
-	budget_share_out();
+	/* After a refusal, the next measurement asks again. */
+	engine->configured = !call->result.status.error;
+	if (engine->configured) {
+		engine->pin_budget = call->request.configure.pin_budget;
+		engine->pin_granted = engine->pin_limit = call->request.configure.pin_limit;
+		budget_share_out();
+	}
 	gpu_unlock();
 	call_finish(call);
 }
 
-static void configure(struct engine *engine, uint64_t pin_budget)
+static void configure(struct engine *engine, uint64_t pin_budget, uint64_t pin_limit)
 {
 	struct call *call = call_create(configured);
 
@@ -27,35 +118,52 @@ static void configure(struct engine *engine, uint64_t pin_budget)
 	call->request.configure = (struct request_configure){
 		.pin = gpu.options.pin,
 		.pin_budget = pin_budget,
-		.pin_limit = pin_budget,
+		.pin_limit = pin_limit,
 		.resident_budget = gpu.options.resident_budget,
 		.resident_idle_ms = gpu.options.resident_idle_ms,
 		.deadline_ms = gpu.options.engine_deadline_ms,
 	};
-	engine->pin_granted = MAX(engine->pin_granted, pin_budget);
-	engine->configured = engine->configuring = true;
+	engine->pin_granted = MAX(engine->pin_granted, pin_limit);
+	engine->configuring = true;
 	engine_submit(engine, call);
 }
 
 /* An engine gets more only once the others have confirmed that they make do with less. */
 void budget_share_out(void)
 {
-	uint64_t spare = gpu.options.pin_budget;
+	struct division division = divide();
 	struct engine *engine;
-	unsigned count = 0;
 
 	DL_FOREACH(engines, engine) {
-		spare -= engine->pin_granted;
-		count += !engine->leaving;
-	}
-	DL_FOREACH(engines, engine) {
-		uint64_t share, before = engine->pin_granted;
+		uint64_t before = engine->pin_granted, limit, budget;
 
 		if (engine->leaving || engine->configuring)
 			continue;
-		share = MIN(gpu.options.pin_budget / MAX(count, 1), before + spare);
-		if (share != before || !engine->configured)
-			configure(engine, share);
-		spare -= engine->pin_granted - before;
+		limit = limit_for(engine, &division);
+		budget = MAX(warm_bytes(engine), MIN(division.even, limit));
+		if (!engine->configured || budget != engine->pin_budget ||
+		    limit != engine->pin_limit)
+			configure(engine, budget, limit);
+		division.spare -= engine->pin_granted - before;
 	}
+}
+
+void budget_measure(void)
+{
+	static _Atomic uint64_t measured_at;
+	const struct engine *engine;
+	struct ram ram;
+
+	if (now_ns() - measured_at < BUDGET_PERIOD_MS * NS_PER_MS)
+		return;
+	ram = ram_measure();
+	gpu_lock();
+	/* The kernel counts pinned page cache as available, though it cannot reclaim it, but not
+	 * copies. */
+	DL_FOREACH(engines, engine)
+		ram.available += credible(engine, engine->usage.copy_bytes);
+	ceiling = align_down(less(ram.available, ram.total / 10), CEILING_UNIT);
+	measured_at = now_ns();
+	budget_share_out();
+	gpu_unlock();
 }

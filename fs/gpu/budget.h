@@ -1,8 +1,19 @@
-/* Divides the mount's pin_budget evenly among its engines. */
+/*
+ * Divides among the engines what the mount may pin: pin_budget, or less if that would not leave a
+ * tenth of memory available. Shares are even, but an engine keeps what its warm files take. Those
+ * go only when memory is short.
+ */
 #ifndef FS_GPU_BUDGET_H
 #define FS_GPU_BUDGET_H
 
-/* With gpu.lock held. Call it whenever an engine comes or goes. */
+#include "gpuio/util/base.h"
+
+#define BUDGET_PERIOD_MS 500
+
+/* With gpu.lock held. Call it when an engine comes or goes, or has warmed or lost a file. */
 void budget_share_out(void);
+
+/* Without the lock. Looks at the machine's memory if that is due, and shares out again. */
+void budget_measure(void);
 
 #endif

@@ -8,6 +8,7 @@
 #include "gpuio/protocol/decode.h"
 #include "gpuio/protocol/message.h"
 #include "gpuio/util/packet.h"
+#include "gpuio/util/workqueue.h"
 
 struct call {
 	fuse_req_t req; /* NULL for the daemon's own */
@@ -27,12 +28,16 @@ struct call {
 	void (*answered)(struct call *call); /* runs without the lock, and must not block */
 	void *owner;			     /* for that function */
 
-	/* These belong to engine.c and chore.c. */
+	/* These belong to engine.c. */
 	struct engine *engine;
 	bool sent, interrupted;
-	void (*chore)(struct call *call);
 	struct call *prev, *next;
 	UT_hash_handle hh;
+
+	/* And these to workers.c. */
+	struct work work;
+	struct workers *workers;
+	void (*step)(struct call *call);
 };
 
 /* NULL if memory runs out. */
@@ -50,7 +55,7 @@ int call_reserve_fds(struct call *call, unsigned count);
 /* Replies with call->result.status, and frees the call. Without the lock. */
 void call_finish(struct call *call);
 
-/* Sets the outcome to @err with this thread's sentence. */
+/* Sets the outcome to @err with this thread's error message. */
 void call_set_error(struct call *call, int err, enum gpuiofs_advice advice);
 
 /* Both of the above. */

@@ -6,14 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "fs/gpu/file.h"
 
 #ifndef F_SEAL_FUTURE_WRITE
 #define F_SEAL_FUTURE_WRITE 0x10
@@ -37,14 +34,21 @@ static int warn_once(int err)
 }
 
 /* In the /proc of another PID namespace, the caller's number would be a stranger's. */
-static int check_visible(const struct fuse_ctx *caller)
+static bool proc_is_ours(void)
 {
+	static atomic_bool confirmed;
 	char self[16] = "";
 
+	if (!confirmed && readlink("/proc/self", self, sizeof(self) - 1) > 0)
+		confirmed = strtol(self, NULL, 10) == getpid();
+	return confirmed;
+}
+
+static int check_visible(const struct fuse_ctx *caller)
+{
 	if (!caller->pid)
 		return warn_once(fail(-ESRCH, "the caller is outside the daemon's PID namespace"));
-	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 ||
-	    strtol(self, NULL, 10) != getpid())
+	if (!proc_is_ours())
 		return warn_once(
 			fail(-ESRCH, "the daemon's /proc is not that of its PID namespace"));
 	return 0;
@@ -77,30 +81,30 @@ static int read_proc_line(const struct fuse_ctx *caller, const char *name, const
 	return fail(-EIO, "%s has no line '%s'", path, key);
 }
 
-int caller_identify(const struct fuse_ctx *caller, struct identity *out)
+int caller_credentials(const struct fuse_ctx *caller, struct credentials *out)
 {
-	struct identity identity = { .uid = caller->uid, .gid = caller->gid };
+	struct credentials credentials = { .uid = caller->uid, .gid = caller->gid };
 	char *line, *end;
 	int err = read_proc_line(caller, "status", "Groups:", &line);
 
 	if (err)
 		return err;
-	identity.groups = calloc(strlen(line) / 2 + 1, sizeof(gid_t));
-	for (const char *at = line; identity.groups; at = end) {
+	credentials.groups = calloc(strlen(line) / 2 + 1, sizeof(gid_t));
+	for (const char *at = line; credentials.groups; at = end) {
 		gid_t group = strtoul(at, &end, 10);
 
 		if (end == at)
 			break;
-		identity.groups[identity.group_count++] = group;
+		credentials.groups[credentials.group_count++] = group;
 	}
 	free(line);
-	if (!identity.groups)
+	if (!credentials.groups)
 		return out_of_memory();
-	*out = identity;
+	*out = credentials;
 	return 0;
 }
 
-bool identity_equal(const struct identity *a, const struct identity *b)
+bool credentials_equal(const struct credentials *a, const struct credentials *b)
 {
 	return a->uid == b->uid && a->gid == b->gid && a->group_count == b->group_count &&
 	       !memcmp(a->groups, b->groups, a->group_count * sizeof(gid_t));
@@ -114,13 +118,13 @@ static int by_id(const void *left, const void *right)
 }
 
 /* The kernel keeps the groups sorted. */
-static bool in_group(const struct identity *identity, gid_t gid)
+static bool in_group(const struct credentials *credentials, gid_t gid)
 {
-	return identity->gid == gid ||
-	       bsearch(&gid, identity->groups, identity->group_count, sizeof(gid), by_id);
+	return credentials->gid == gid ||
+	       bsearch(&gid, credentials->groups, credentials->group_count, sizeof(gid), by_id);
 }
 
-bool identity_covers(const struct identity *a, const struct identity *b)
+bool credentials_cover(const struct credentials *a, const struct credentials *b)
 {
 	for (size_t i = 0; i < b->group_count; i++)
 		if (!in_group(a, b->groups[i]))
@@ -275,13 +279,7 @@ int caller_take_socket(const struct fuse_ctx *caller, int fd)
 
 int caller_take_fence(const struct fuse_ctx *caller, int fd)
 {
-	int seals, fence, taken = take_writable_memfd(caller, fd, &seals);
+	int seals;
 
-	if (taken < 0)
-		return taken;
-	fence = reopen(taken, O_RDONLY);
-	close(taken);
-	if (fence >= 0 && flock(fence, LOCK_SH | LOCK_NB))
-		return drop(fence, fail(-EINVAL, "the fence is locked; unlock descriptor %d", fd));
-	return fence;
+	return take_writable_memfd(caller, fd, &seals);
 }

@@ -1,23 +1,23 @@
 /*
  * What the daemon learns of a calling thread from the kernel. The thread waits in its ioctl all the
- * while, so its id cannot pass to another. Each function records a sentence on failure.
+ * while, so its id cannot pass to another. Each function records an error message on failure.
  */
 #ifndef FS_GPU_CALLER_H
 #define FS_GPU_CALLER_H
 
 #include "fs/gpu/state.h"
 
-struct identity {
+struct credentials {
 	uid_t uid;
 	gid_t gid;
 	size_t group_count;
 	gid_t *groups; /* malloc()ed */
 };
 
-int caller_identify(const struct fuse_ctx *caller, struct identity *out);
-bool identity_equal(const struct identity *a, const struct identity *b);
+int caller_credentials(const struct fuse_ctx *caller, struct credentials *out);
+bool credentials_equal(const struct credentials *a, const struct credentials *b);
 /* Whether @a is in every group of @b. */
-bool identity_covers(const struct identity *a, const struct identity *b);
+bool credentials_cover(const struct credentials *a, const struct credentials *b);
 
 /* Its RLIMIT_FSIZE. */
 int caller_write_limit(const struct fuse_ctx *caller, uint64_t *out);
@@ -29,7 +29,6 @@ int caller_write_limit(const struct fuse_ctx *caller, uint64_t *out);
 int caller_take_memfd(const struct fuse_ctx *caller, int fd, uint64_t size);
 int caller_take_gpu_piece(const struct fuse_ctx *caller, int fd);
 int caller_take_socket(const struct fuse_ctx *caller, int fd);
-/* A new open file on the caller's memfd, which holds a shared flock. */
 int caller_take_fence(const struct fuse_ctx *caller, int fd);
 
 /* What to advise after one of them has failed with @err. */

@@ -5,107 +5,19 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "fs/gpu/budget.h"
-#include "fs/gpu/stats.h"
-#include "fs/gpu/watch.h"
-#include "gpuio/util/thread.h"
-
 struct engine *engines;
 
 static pthread_cond_t engine_gone = PTHREAD_COND_INITIALIZER;
 static uint64_t last_tag;
-
-static int engine_start(struct identity *identity, struct engine **out)
-{
-	struct engine *engine = calloc(1, sizeof(*engine));
-	int pair[2], err;
-
-	if (!engine)
-		return fail(-ENOMEM, "the daemon is out of memory");
-	engine->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (engine->wakeup < 0) {
-		err = fail_errno("cannot start an engine");
-		goto free_engine;
-	}
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair)) {
-		err = fail_errno("cannot start an engine");
-		goto close_wakeup;
-	}
-	engine->socket = pair[0];
-	engine->far_socket = pair[1];
-	engine->identity = *identity;
-	err = thread_start(watch_engine, engine);
-	if (err)
-		goto close_sockets;
-
-	identity->groups = NULL;
-	engine->heard_at = engine->busy_at = now_ns();
-	DL_APPEND(engines, engine);
-	stats_engine_started();
-	budget_share_out();
-	*out = engine;
-	return 0;
-
-close_sockets:
-	close(pair[0]);
-	close(pair[1]);
-close_wakeup:
-	close(engine->wakeup);
-free_engine:
-	free(engine);
-	return err;
-}
 
 struct engine *engine_of(uid_t uid)
 {
 	struct engine *engine;
 
 	DL_FOREACH(engines, engine)
-		if (engine->identity.uid == uid && !engine->leaving)
+		if (engine->credentials.uid == uid && !engine->leaving)
 			break;
 	return engine;
-}
-
-static int check_room(uid_t uid)
-{
-	unsigned all = 0, own = 0;
-	struct engine *engine;
-
-	DL_FOREACH(engines, engine) {
-		all++;
-		own += engine->identity.uid == uid;
-	}
-	if (own >= MAX_ENGINES)
-		return fail(
-			-EAGAIN,
-			"this user has its limit of %d engines that have yet to exit; see the daemon's log",
-			MAX_ENGINES);
-	if (all >= GPUIOFS_IOC_MAX_ENGINES)
-		return fail(-EUSERS, "the mount has its limit of %d engines",
-			    GPUIOFS_IOC_MAX_ENGINES);
-	return 0;
-}
-
-/* Groups decide which GPUs and names an engine can open, so one that keeps nothing makes way. */
-static bool makes_way(const struct engine *engine, const struct identity *identity)
-{
-	return !identity_covers(&engine->identity, identity) && !engine->buffers &&
-	       !engine->usage.warm_files && HASH_COUNT(engine->calls) == engine->releases;
-}
-
-int engine_get(struct identity *identity, struct engine **out)
-{
-	struct engine *engine = engine_of(identity->uid);
-
-	if (gpu.stopping)
-		return fail(-ESHUTDOWN, "the filesystem is being unmounted");
-	if (engine && !makes_way(engine, identity)) {
-		*out = engine;
-		return 0;
-	}
-	if (engine)
-		engine_dismiss(engine);
-	return check_room(identity->uid) ?: engine_start(identity, out);
 }
 
 void engine_remove(struct engine *engine)
@@ -113,9 +25,8 @@ void engine_remove(struct engine *engine)
 	DL_DELETE(engines, engine);
 	close(engine->socket);
 	close(engine->wakeup);
-	free(engine->identity.groups);
+	free(engine->credentials.groups);
 	free(engine);
-	budget_share_out();
 	pthread_cond_broadcast(&engine_gone);
 }
 
@@ -180,6 +91,7 @@ void engine_submit(struct engine *engine, struct call *call)
 	call->engine = engine;
 	call->request.tag = ++last_tag;
 	engine->releases += call->request.type == REQUEST_RELEASE;
+	engine->warmings += call->request.type == REQUEST_WARM;
 	engine->asked_to_warm |= call->request.type == REQUEST_WARM;
 	HASH_ADD(hh, engine->calls, request.tag, sizeof(call->request.tag), call);
 	enqueue(engine, call);
@@ -194,6 +106,7 @@ void engine_take_call(struct call *call)
 
 	HASH_DEL(engine->calls, call);
 	engine->releases -= call->request.type == REQUEST_RELEASE;
+	engine->warmings -= call->request.type == REQUEST_WARM;
 	call->engine = NULL;
 }
 

@@ -9,27 +9,34 @@
 #include "fs/gpu/caller.h"
 
 struct engine {
-	struct identity identity;
+	struct credentials credentials;
 	pid_t pid; /* 0 before it is started and after it is gone */
 	int socket;
 	int far_socket; /* the process's end, until its thread has started it */
 	int wakeup;	/* an eventfd for its thread */
 	bool leaving;	/* it has died, or been told to go; a new registration starts another */
 
-	struct buffer *buffers; /* by id, including those still being imported */
-	struct call *calls;	/* unanswered, by tag */
+	struct registration *registrations; /* by id, including those still being imported */
+	struct registration *unreleased;    /* those of them whose release is still to be sent */
+
+	struct call *calls; /* unanswered, by tag */
 	struct call
 		*unsent; /* those of them, and bare requests, for which the socket had no room */
 	unsigned bare_unsent;
 	unsigned releases; /* those of the calls that give up a buffer */
+	unsigned warmings; /* and those that warm a file */
 	bool asked_to_warm;
 	uint64_t heard_at; /* its last reply, or the moment it was given work */
 	uint64_t busy_at;
 	struct usage usage;
 
-	/* The most of pin_budget that it may be using. */
-	uint64_t pin_granted;
+	/* These belong to budget.c. */
+	uint64_t pin_budget, pin_limit; /* as it has last confirmed them */
+	uint64_t pin_granted;		/* the most that it may be using */
 	bool configured, configuring;
+
+	/* And this to evict.c: how many evictions it has not answered in time. */
+	unsigned late_evictions;
 
 	struct engine *prev, *next;
 };
@@ -38,9 +45,6 @@ extern struct engine *engines;
 
 /* NULL if the user has none that stays. */
 struct engine *engine_of(uid_t uid);
-
-/* The engine of that user, started if need be. On success it may keep identity->groups. */
-int engine_get(struct identity *identity, struct engine **out);
 
 /* Whether one more call of a client may be submitted. */
 int engine_admit(const struct engine *engine);

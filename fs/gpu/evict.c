@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "fs/gpu/chore.h"
 #include "fs/gpu/engine.h"
+#include "fs/gpu/workers.h"
 #include "fs/guard.h"
 
 struct eviction {
@@ -37,7 +37,7 @@ static void count_down(struct eviction *eviction)
 	free(eviction);
 	if (call->result.status.error || !(call->argument.evict.flags & GPUIOFS_IOC_EVICT_PAGES))
 		call_finish(call);
-	else if ((err = chore_submit(call, drop_pages, false)))
+	else if ((err = workers_submit(call, drop_pages, false)))
 		call_fail(call, err, GPUIOFS_ADVICE_NONE);
 }
 
@@ -66,14 +66,13 @@ static void request_engines(struct eviction *eviction)
 	DL_FOREACH(engines, engine) {
 		/* One that is leaving serves nothing more, and may be stuck for good. */
 		if (engine->leaving ||
-		    (call->caller.uid && call->caller.uid != engine->identity.uid))
+		    (call->caller.uid && call->caller.uid != engine->credentials.uid))
 			continue;
 		/* A user's flood must not keep root's request from its engine. */
-		err = call->caller.uid == engine->identity.uid ? engine_admit(engine) : 0;
+		err = call->caller.uid == engine->credentials.uid ? engine_admit(engine) : 0;
 		request = err ? NULL : call_create(evicted);
 		if (!request) {
-			call_set_error(call, err ?: fail(-ENOMEM, "the daemon is out of memory"),
-				       GPUIOFS_ADVICE_NONE);
+			call_set_error(call, err ?: daemon_out_of_memory(), GPUIOFS_ADVICE_NONE);
 			return;
 		}
 		request->request = call->request;
@@ -94,7 +93,7 @@ void evict_start(struct call *call)
 	else if (fstat(call->target.fd, &st))
 		err = fail_errno("cannot examine the backing file");
 	else if (!(eviction = malloc(sizeof(*eviction))))
-		err = fail(-ENOMEM, "the daemon is out of memory");
+		err = daemon_out_of_memory();
 	if (err) {
 		call_fail(call, err, GPUIOFS_ADVICE_NONE);
 		return;

@@ -5,8 +5,17 @@
 #include "fs/gpu/state.h"
 #include "gpuio/util/direct.h"
 
+/* The fence that a file's registrations share. See fence.h. */
+struct fence {
+	unsigned users; /* the rest is valid while there are any */
+	int fd;
+	uint64_t dev, ino;
+};
+
 struct gpu_file {
-	struct buffer *buffers; /* registered on it; under gpu.lock */
+	/* Under gpu.lock. */
+	struct registration *registrations; /* made on it */
+	struct fence fence;
 
 	/*
 	 * The engines' own opens of the backing file, made on first use, or -1. The filesystem's
@@ -25,10 +34,10 @@ void gpu_file_free(struct gpu_file *file);
 /* A descriptor for an engine, no wider than the caller's own. It stays the file's. */
 int gpu_file_descriptor(struct gpu_file *file, const struct gpu_target *target, bool direct);
 
-/* As quota_take(), with a sentence. */
+/* As quota_take(), with an error message. */
 int charge_descriptors(uid_t uid, unsigned count);
 
-/* As backing_reopen(), with a sentence. */
+/* As backing_reopen(), with an error message. */
 int reopen(int fd, int flags);
 
 #endif

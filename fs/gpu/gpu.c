@@ -4,16 +4,15 @@
 #include <unistd.h>
 
 #include "fs/gpu/buffer.h"
-#include "fs/gpu/chore.h"
 #include "fs/gpu/evict.h"
 #include "fs/gpu/process.h"
+#include "fs/gpu/registry.h"
 #include "fs/gpu/resident.h"
 #include "fs/gpu/stats.h"
 #include "fs/gpu/transfer.h"
+#include "fs/gpu/workers.h"
 #include "gpuio/util/ram.h"
 #include "gpuio/util/stamp.h"
-
-struct gpu_state gpu = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 int gpu_start(const struct gpu_options *options, struct fuse_session *session)
 {
@@ -31,7 +30,7 @@ void gpu_stop(void)
 {
 	engine_stop_all();
 	/* It would come back to a session that is gone. */
-	if (!chore_wait_all()) {
+	if (!workers_stop()) {
 		fuse_log(
 			FUSE_LOG_WARNING,
 			"a flush, or the closing of a client's descriptor, does not end; leaving without it\n");
@@ -138,7 +137,7 @@ void gpu_release(struct gpu_file **state)
 	if (!file)
 		return;
 	gpu_lock();
-	buffer_release_file(file);
+	registry_release_file(file);
 	gpu_unlock();
 	gpu_file_free(file);
 	*state = NULL;

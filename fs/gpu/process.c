@@ -12,6 +12,7 @@
 
 #include "gpuio/protocol/message.h"
 #include "gpuio/util/prefix.h"
+#include "gpuio/util/thread.h"
 
 #define ID_TEXT_SIZE  12
 #define SLOW_DEATH_MS 3000
@@ -24,9 +25,9 @@ int process_locate(void)
 }
 
 /* One allocation, for free(). */
-static char **make_arguments(const struct identity *identity)
+static char **make_arguments(const struct credentials *credentials)
 {
-	size_t ids = identity->group_count + 2, slots = ids + 3;
+	size_t ids = credentials->group_count + 2, slots = ids + 3;
 	char **argv = calloc(1, slots * sizeof(*argv) + ids * ID_TEXT_SIZE);
 
 	if (!argv)
@@ -34,9 +35,9 @@ static char **make_arguments(const struct identity *identity)
 	argv[0] = program;
 	argv[1] = GPUIOFS_VERSION;
 	for (size_t i = 0; i < ids; i++) {
-		unsigned id = i == 0   ? identity->uid
-			      : i == 1 ? identity->gid
-				       : identity->groups[i - 2];
+		unsigned id = i == 0   ? credentials->uid
+			      : i == 1 ? credentials->gid
+				       : credentials->groups[i - 2];
 
 		argv[i + 2] = (char *)&argv[slots] + i * ID_TEXT_SIZE;
 		snprintf(argv[i + 2], ID_TEXT_SIZE, "%u", id);
@@ -70,16 +71,15 @@ static int spawn(char **argv, int socket, int lifeline, pid_t *pid)
 	return err ? fail_because(-err, "cannot start %s", program) : 0;
 }
 
-int process_spawn(const struct identity *identity, int socket, struct process *out)
+int process_spawn(const struct credentials *credentials, int socket, struct process *out)
 {
 	char **argv;
 	int ends[2], err;
 
 	if (pipe2(ends, O_CLOEXEC))
 		return fail_errno("cannot make a pipe");
-	argv = make_arguments(identity);
-	err = argv ? spawn(argv, socket, ends[1], &out->pid)
-		   : fail(-ENOMEM, "the daemon is out of memory");
+	argv = make_arguments(credentials);
+	err = argv ? spawn(argv, socket, ends[1], &out->pid) : daemon_out_of_memory();
 	free(argv);
 	close(ends[1]);
 	if (err)
@@ -97,7 +97,7 @@ static bool exits_within(pid_t pid, uint64_t ms)
 	while (!waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) && !info.si_pid) {
 		if (now_ns() >= deadline)
 			return false;
-		usleep(500);
+		sleep_ns(500 * NS_PER_US);
 	}
 	return true;
 }

@@ -13,7 +13,7 @@ struct process {
 };
 
 /* The calling thread must outlive the process, which takes that thread's end for the daemon's. */
-int process_spawn(const struct identity *identity, int socket, struct process *out);
+int process_spawn(const struct credentials *credentials, int socket, struct process *out);
 
 /*
  * Gives the process @grace_ms to exit, and kills it if it has not. Returns its wait status once it

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "fs/gpu/chore.h"
 #include "fs/gpu/engine.h"
 #include "fs/gpu/file.h"
 #include "fs/gpu/transfer.h"
+#include "fs/gpu/workers.h"
 
 /* Closing the caller's socket may block. */
 static void close_socket_and_finish(struct call *call)
@@ -20,7 +20,7 @@ static void mapped(struct call *call)
 	call->argument.map.span = call->result.span;
 	call->argument.map.offset = call->result.offset;
 	call->argument.map.size = call->result.size;
-	if (call->fds.count < 2 || chore_submit(call, close_socket_and_finish, true))
+	if (call->fds.count < 2 || workers_submit(call, close_socket_and_finish, true))
 		close_socket_and_finish(call);
 }
 
@@ -87,7 +87,7 @@ static void start_map(struct call *call)
 	engine_allow_interrupt(call);
 	if (call->request.map.delivery != GPUIOFS_DELIVER_DESCRIPTOR)
 		submit(call);
-	else if ((ret = chore_submit(call, take_socket_and_submit, false)))
+	else if ((ret = workers_submit(call, take_socket_and_submit, false)))
 		call_fail(call, ret, GPUIOFS_ADVICE_NONE);
 }
 

@@ -14,11 +14,10 @@
 #define MAX_CALLS   4096 /* in flight */
 #define MAX_ENGINES 8	 /* one that serves, and those still on their way out */
 
+#define daemon_out_of_memory() fail(-ENOMEM, "the daemon is out of memory")
+
 struct gpu_state {
-	/*
-	 * Guards every table and counter of this side. Nothing that can block is done under it, and
-	 * nothing is said to libfuse, whose interrupt callback takes it.
-	 */
+	/* Guards every table and counter of this side. fs/state.h has the order of locks. */
 	pthread_mutex_t lock;
 	struct gpu_options options;
 	struct fuse_session *session;

@@ -2,8 +2,8 @@
 
 #include <utlist.h>
 
-#include "fs/gpu/buffer.h"
 #include "fs/gpu/process.h"
+#include "fs/gpu/registry.h"
 
 /* Its cpu_ns holds the time of the engines that have ended. */
 static struct gpuiofs_ioc_stats totals;
@@ -44,7 +44,7 @@ static void add_engine(struct gpuiofs_ioc_stats *stats, const struct engine *eng
 	struct gpuiofs_ioc_engine *out = &stats->engines[stats->engine_count++];
 
 	out->pid = engine->pid;
-	out->uid = engine->identity.uid;
+	out->uid = engine->credentials.uid;
 	out->requests = HASH_COUNT(engine->calls);
 	out->pinned_bytes = engine->usage.pinned_bytes;
 	out->resident_bytes = engine->usage.resident_bytes;
@@ -52,7 +52,7 @@ static void add_engine(struct gpuiofs_ioc_stats *stats, const struct engine *eng
 	out->pin = engine->usage.pin;
 	out->pin_cause = engine->usage.pin_cause;
 	out->cpu_ns = process_cpu_ns(engine->pid);
-	buffer_count(engine, out);
+	registry_count(engine, out);
 	stats->buffers += out->buffers;
 	stats->copy_bytes += engine->usage.copy_bytes;
 	stats->cpu_ns += out->cpu_ns;

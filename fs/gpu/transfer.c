@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
-#include "fs/gpu/buffer.h"
-#include "fs/gpu/chore.h"
+#include "fs/gpu/registry.h"
 #include "fs/gpu/stats.h"
+#include "fs/gpu/workers.h"
 #include "fs/guard.h"
 
 /* The kernel passes an ioctl on whatever the descriptor's mode. */
@@ -52,7 +52,7 @@ static void transferred(struct call *call)
 {
 	stats_count_transfer(call);
 	if (call->request.transfer.write) {
-		if (call->target.cached && !chore_submit(call, invalidate_and_finish, true))
+		if (call->target.cached && !workers_submit(call, invalidate_and_finish, true))
 			return;
 		/* Attributes alone, which never waits. */
 		fuse_lowlevel_notify_inval_inode(gpu.session, call->target.ino, -1, 0);
@@ -75,11 +75,11 @@ static int add_descriptor(struct call *call, bool direct)
 
 static bool p2p_possible(const struct call *call)
 {
-	const struct buffer *buffer;
+	const struct registration *buffer;
 	bool possible;
 
 	gpu_lock();
-	buffer = buffer_find(call->request.transfer.buffer_id, call->caller.uid);
+	buffer = registry_find(call->request.transfer.buffer_id, call->caller.uid);
 	possible = buffer && buffer->p2p_possible;
 	gpu_unlock();
 	return possible;
@@ -106,20 +106,21 @@ static int describe_file(struct call *call)
 }
 
 /* With the lock held. Sets the call's error if it fails. */
-static int submit(struct call *call, const struct identity *opener)
+static int submit(struct call *call, const struct credentials *opener)
 {
 	const struct request_transfer *request = &call->request.transfer;
-	struct buffer *buffer = buffer_find(request->buffer_id, call->caller.uid), *list = buffer;
+	struct registration *buffer = registry_find(request->buffer_id, call->caller.uid),
+			    *list = buffer;
 	int err;
 
 	if (buffer && request->shape != SHAPE_RANGE)
-		list = buffer_find(request->list_id, call->caller.uid);
+		list = registry_find(request->list_id, call->caller.uid);
 	if (!list) {
 		call_set_error(call, -ENOENT, GPUIOFS_ADVICE_REGISTER);
 		return -ENOENT;
 	}
 	err = engine_admit(buffer->engine);
-	if (!err && opener && !identity_equal(opener, &buffer->engine->identity))
+	if (!err && opener && !credentials_equal(opener, &buffer->engine->credentials))
 		err = fail(-EXDEV, "this user's engine runs with other groups than the caller");
 	if (err)
 		call_set_error(call, err, GPUIOFS_ADVICE_LOCAL);
@@ -131,12 +132,12 @@ static int submit(struct call *call, const struct identity *opener)
 static void prepare_and_submit(struct call *call)
 {
 	bool names = call->request.transfer.shape == SHAPE_NAMES;
-	struct identity opener = { 0 };
+	struct credentials opener = { 0 };
 	int err = describe_file(call);
 
 	if (!err && names)
 		err = gpu.options.read_files
-			      ? caller_identify(&call->caller, &opener)
+			      ? caller_credentials(&call->caller, &opener)
 			      : fail(-EXDEV,
 				     "the mount option noread_files forbids opening by name");
 	if (err) {
@@ -167,6 +168,6 @@ void transfer_start(struct call *call)
 		call_fail(call, err, GPUIOFS_ADVICE_NONE);
 	else if (!call->target.cached || !call->target.has_writers)
 		prepare_and_submit(call);
-	else if ((err = chore_submit(call, flush_and_submit, false)))
+	else if ((err = workers_submit(call, flush_and_submit, false)))
 		call_fail(call, err, GPUIOFS_ADVICE_LOCAL);
 }

@@ -10,9 +10,10 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "fs/gpu/buffer.h"
+#include "fs/gpu/budget.h"
 #include "fs/gpu/engine.h"
 #include "fs/gpu/process.h"
+#include "fs/gpu/registry.h"
 #include "fs/gpu/stats.h"
 #include "gpuio/util/cached.h"
 #include "gpuio/util/thread.h"
@@ -60,7 +61,8 @@ static void answer_cached(struct engine *engine, const struct reply *question)
 	gpu_unlock();
 }
 
-/* Batches come in series. Beside the team that works on one, a thread that polls costs little. */
+/* Batches come in series. Beside the workers that are busy with one, a thread that polls costs
+ * little. */
 static uint64_t next_answer_by(const struct call *call)
 {
 	uint64_t deadline = poll_deadline(call->started_at);
@@ -71,12 +73,14 @@ static uint64_t next_answer_by(const struct call *call)
 	return deadline;
 }
 
-static void handle(struct watch *watch, const struct reply *reply)
+/* Notes what every reply tells, and returns the call that this one ends, if any. */
+static struct call *note_reply(struct engine *engine, const struct reply *reply)
 {
-	struct engine *engine = watch->engine;
 	struct call *call = NULL;
+	bool warm_changed;
 
 	gpu_lock();
+	warm_changed = engine->usage.warm_bytes != reply->usage.warm_bytes;
 	engine->usage = reply->usage;
 	if (!engine->leaving)
 		engine->heard_at = now_ns();
@@ -84,7 +88,16 @@ static void handle(struct watch *watch, const struct reply *reply)
 		engine_take_call(call);
 	if (call && call->request.type != REQUEST_CONFIGURE && call->request.type != REQUEST_HELD)
 		engine->busy_at = now_ns();
+	if (warm_changed || (call && call->request.type == REQUEST_WARM))
+		budget_share_out();
 	gpu_unlock();
+	return call;
+}
+
+static void handle(struct watch *watch, const struct reply *reply)
+{
+	struct engine *engine = watch->engine;
+	struct call *call = note_reply(engine, reply);
 
 	if (call) {
 		watch->serving = true;
@@ -98,7 +111,7 @@ static void handle(struct watch *watch, const struct reply *reply)
 	} else if (reply->type == REPLY_LOG && !watch->serving) {
 		snprintf(watch->obstacle, sizeof(watch->obstacle), "%s", reply->status.message);
 	} else if (reply->type == REPLY_LOG && watch->log_lines++ < MAX_LOG_LINES) {
-		fuse_log(FUSE_LOG_WARNING, "engine of user %u: %s\n", engine->identity.uid,
+		fuse_log(FUSE_LOG_WARNING, "engine of user %u: %s\n", engine->credentials.uid,
 			 reply->status.message);
 	} else if (reply->stalled_ms > gpu.options.engine_deadline_ms) {
 		watch->fault = "made no progress within engine_deadline";
@@ -112,10 +125,12 @@ static short look_over(struct watch *watch)
 	uint64_t now;
 	short events;
 
+	budget_measure();
 	gpu_lock();
 	now = now_ns();
+	registry_retry(engine);
 	engine_send_unsent(engine);
-	if (engine->buffers || engine->usage.warm_files)
+	if (engine->registrations || engine->usage.warm_files)
 		engine->busy_at = now;
 	else if (!engine->leaving && !engine->calls &&
 		 (now - engine->busy_at) / NS_PER_MS >= gpu.options.engine_idle_ms)
@@ -146,7 +161,8 @@ static bool await_events(const struct watch *watch, struct pollfd fds[2], int ti
 static void attend(struct watch *watch)
 {
 	struct engine *engine = watch->engine;
-	int tick_ms = MIN(MIN(gpu.options.engine_deadline_ms, gpu.options.engine_idle_ms) / 4, 500);
+	int tick_ms = MIN(MIN(gpu.options.engine_deadline_ms, gpu.options.engine_idle_ms) / 4,
+			  BUDGET_PERIOD_MS);
 
 	while (!watch->fault) {
 		struct pollfd fds[] = { { engine->socket, look_over(watch), 0 },
@@ -175,13 +191,13 @@ static void log_end(const struct watch *watch, int status)
 
 	if (watch->fault)
 		fuse_log(FUSE_LOG_ERR, "engine %d of user %u %s, and was killed\n", engine->pid,
-			 engine->identity.uid, watch->fault);
+			 engine->credentials.uid, watch->fault);
 	else if (WIFSIGNALED(status))
 		fuse_log(FUSE_LOG_ERR, "engine %d of user %u died of signal %d\n", engine->pid,
-			 engine->identity.uid, WTERMSIG(status));
+			 engine->credentials.uid, WTERMSIG(status));
 	else
 		fuse_log(FUSE_LOG_ERR, "engine %d of user %u exited with status %d\n", engine->pid,
-			 engine->identity.uid, WEXITSTATUS(status));
+			 engine->credentials.uid, WEXITSTATUS(status));
 }
 
 /* Entered and left with the lock held. The process is gone, so nothing touches a buffer. */
@@ -220,7 +236,7 @@ static void log_obstacle(const struct watch *watch)
 	if (!atomic_flag_test_and_set(&warned))
 		fuse_log(FUSE_LOG_WARNING,
 			 "no engine can start for user %u: %s; such callers move their own bytes\n",
-			 watch->engine->identity.uid, watch->obstacle);
+			 watch->engine->credentials.uid, watch->obstacle);
 }
 
 /* Returns, once the process is gone, whether it ended unasked. */
@@ -257,7 +273,7 @@ void *watch_engine(void *arg)
 	struct engine *engine = arg;
 	struct process process;
 	uint64_t cpu_ns = 0;
-	bool failed = process_spawn(&engine->identity, engine->far_socket, &process);
+	bool failed = process_spawn(&engine->credentials, engine->far_socket, &process);
 
 	close(engine->far_socket);
 	if (failed)
@@ -271,9 +287,10 @@ void *watch_engine(void *arg)
 	engine->leaving = true;
 	engine->pid = 0;
 	stats_engine_ended(cpu_ns, failed);
-	buffer_forget_engine(engine);
+	registry_drop_engine(engine);
 	fail_calls(engine, watch.obstacle);
 	engine_remove(engine);
+	budget_share_out();
 	gpu_unlock();
 	return NULL;
 }

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "fs/posix/caller.h"
+#include "fs/posix/create.h"
 #include "fs/posix/operations.h"
 #include "fs/posix/retry.h"
 
@@ -51,30 +51,6 @@ void fs_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forg
 	fuse_reply_none(req);
 }
 
-static int make(int directory, const struct creation *what)
-{
-	if (what->open)
-		return openat(directory, what->name, what->flags | O_CLOEXEC, what->mode);
-	if (S_ISDIR(what->mode))
-		return mkdirat(directory, what->name, what->mode);
-	if (what->target)
-		return symlinkat(what->target, directory, what->name);
-	return mknodat(directory, what->name, what->mode, what->device);
-}
-
-int entry_create(fuse_req_t req, struct node *parent, struct creation what)
-{
-	mode_t mask = fuse_req_ctx(req)->umask;
-	int result;
-
-	if ((what.mode & mask) && !xattr_has_default_acl(parent->fd))
-		what.mode &= ~mask;
-	caller_become(req, parent->remote || (what.mode & S_ISGID));
-	result = checked(make(parent->fd, &what));
-	caller_leave();
-	return result;
-}
-
 static void create_and_reply(fuse_req_t req, struct node *parent, struct creation what)
 {
 	int fd = node_hold(parent);
@@ -82,7 +58,7 @@ static void create_and_reply(fuse_req_t req, struct node *parent, struct creatio
 	if (fd < 0)
 		fuse_reply_err(req, -fd);
 	else
-		reply_entry(req, parent, what.name, entry_create(req, parent, what));
+		reply_entry(req, parent, what.name, create_as_caller(req, parent, what));
 }
 
 void fs_mknod(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode, dev_t device)

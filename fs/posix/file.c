@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "fs/posix/caller.h"
+#include "fs/posix/create.h"
 #include "fs/posix/lock.h"
 #include "fs/posix/operations.h"
 #include "fs/posix/retry.h"
@@ -230,7 +231,7 @@ static int create_backing(fuse_req_t req, struct node *parent, const char *name,
 
 	what.flags = file->flags & SHARED_FLAGS;
 	what.flags |= named ? O_CREAT | O_EXCL : O_TMPFILE | (file->flags & O_EXCL);
-	fd = entry_create(req, parent, what);
+	fd = create_as_caller(req, parent, what);
 	/* It appeared behind the mount. The kernel must look again, and check its permissions. */
 	if (fd == -EEXIST && !(file->flags & O_EXCL)) {
 		retry_expect(req);

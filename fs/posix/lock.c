@@ -30,7 +30,7 @@ struct holder {
 	pid_t pid;
 	int fd;
 	bool writable;
-	struct range *ranges;
+	struct lock_range *ranges;
 };
 
 enum action {
@@ -39,14 +39,14 @@ enum action {
 	SET_WHOLE_FILE
 };
 
-struct request {
-	struct request *prev, *next;
+struct lock_request {
+	struct lock_request *prev, *next;
 	fuse_req_t req;
 	enum action action;
 	struct file *file;
 	uint64_t owner;
 	pid_t pid;
-	struct range range;
+	struct lock_range range;
 	struct flock obstacle; /* TEST's answer */
 	bool blocking;
 	uint64_t deadline_ns; /* unless blocking */
@@ -54,18 +54,18 @@ struct request {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static struct request *waiting;
+static struct lock_request *waiting;
 static pthread_t timer;
 static bool timer_running, stopping;
 
-static bool is_own(const struct holder *holder, const struct request *request)
+static bool is_own(const struct holder *holder, const struct lock_request *request)
 {
 	if (request->action == SET_WHOLE_FILE)
 		return holder->whole_file && holder->file == request->file;
 	return !holder->whole_file && holder->owner == request->owner;
 }
 
-static struct holder *own_holder(const struct request *request)
+static struct holder *own_holder(const struct lock_request *request)
 {
 	struct holder *holder = request->file->node->holders;
 
@@ -75,7 +75,7 @@ static struct holder *own_holder(const struct request *request)
 }
 
 /* Who, through this mount, keeps @request from its range. */
-static const struct holder *blocker(const struct request *request)
+static const struct holder *blocker(const struct lock_request *request)
 {
 	const struct holder *holder = request->file->node->holders;
 
@@ -85,7 +85,7 @@ static const struct holder *blocker(const struct request *request)
 	return holder;
 }
 
-static struct holder *add_holder(const struct request *request)
+static struct holder *add_holder(const struct lock_request *request)
 {
 	struct holder *holder = calloc(1, sizeof(*holder));
 	struct node *node = request->file->node;
@@ -129,7 +129,7 @@ static void remove_holder(struct node *node, struct holder *holder)
 static int widen(struct holder *holder, const struct file *file)
 {
 	bool writable = file_is_writable(file);
-	struct range *moved = NULL;
+	struct lock_range *moved = NULL;
 	int fd, err = 0;
 
 	if (holder->fd >= 0 && (holder->writable || !writable))
@@ -140,7 +140,7 @@ static int widen(struct holder *holder, const struct file *file)
 		fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
 	if (fd < 0)
 		return -ENOLCK;
-	for (const struct range *range = holder->ranges; range && !err; range = range->next)
+	for (const struct lock_range *range = holder->ranges; range && !err; range = range->next)
 		err = range_apply(&moved, fd, range);
 	if (err) {
 		range_clear(&moved, fd);
@@ -156,7 +156,7 @@ static int widen(struct holder *holder, const struct file *file)
 	return 0;
 }
 
-static int test(struct request *request)
+static int test(struct lock_request *request)
 {
 	const struct holder *own = own_holder(request), *other = blocker(request);
 	struct flock *obstacle = &request->obstacle;
@@ -171,7 +171,7 @@ static int test(struct request *request)
 	return obstacle->l_type == F_UNLCK ? 0 : -EAGAIN;
 }
 
-static int set_range(const struct request *request, struct holder *holder)
+static int set_range(const struct lock_request *request, struct holder *holder)
 {
 	int err = blocker(request) ? -EAGAIN : widen(holder, request->file);
 
@@ -185,7 +185,7 @@ static int set_range(const struct request *request, struct holder *holder)
 }
 
 /* Gives -EAGAIN if somebody is in the way. */
-static int attempt(struct request *request)
+static int attempt(struct lock_request *request)
 {
 	struct holder *holder = own_holder(request);
 	short type = request->range.type;
@@ -207,7 +207,7 @@ static int attempt(struct request *request)
 	return 0;
 }
 
-static void reply(const struct request *request, int err)
+static void reply(const struct lock_request *request, int err)
 {
 	if (request->action == TEST && (!err || err == -EAGAIN))
 		fuse_reply_lock(request->req, &request->obstacle);
@@ -215,7 +215,7 @@ static void reply(const struct request *request, int err)
 		fuse_reply_err(request->req, -err);
 }
 
-static void finish(struct request *request, int err)
+static void finish(struct lock_request *request, int err)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds @request */
 	DL_DELETE(waiting, request);
@@ -226,7 +226,7 @@ static void finish(struct request *request, int err)
 /* Tries the requests that wait on @node, or all if that is NULL, oldest first. */
 static void retry(const struct node *node)
 {
-	struct request *request, *next;
+	struct lock_request *request, *next;
 
 	DL_FOREACH_SAFE(waiting, request, next) {
 		int err;
@@ -260,9 +260,9 @@ static void *run_timer(void *unused UNUSED)
 }
 
 /* Whether the chain of owners that @request would wait for leads back to its own. */
-static bool would_deadlock(const struct request *request)
+static bool would_deadlock(const struct lock_request *request)
 {
-	const struct request *link = request;
+	const struct lock_request *link = request;
 
 	for (int step = 0; step < DEADLOCK_STEPS && link; step++) {
 		const struct holder *holder = blocker(link);
@@ -284,7 +284,7 @@ static bool may_be_closed(const struct file *file)
 	return file->flushed || !file_is_writable(file);
 }
 
-static bool release_may_help(const struct request *request)
+static bool release_may_help(const struct lock_request *request)
 {
 	const struct holder *holder;
 
@@ -299,9 +299,9 @@ static bool release_may_help(const struct request *request)
 }
 
 /* Returns 0 if a copy of @request now waits. */
-static int postpone(const struct request *request)
+static int postpone(const struct lock_request *request)
 {
-	struct request *copy;
+	struct lock_request *copy;
 
 	if (!request->blocking && !release_may_help(request))
 		return -EAGAIN;
@@ -319,7 +319,7 @@ static int postpone(const struct request *request)
 	return 0;
 }
 
-static void submit(struct request *request, fuse_req_t req, const struct fuse_file_info *fi)
+static void submit(struct lock_request *request, fuse_req_t req, const struct fuse_file_info *fi)
 {
 	bool waits = false;
 	int err;
@@ -342,7 +342,7 @@ static void submit(struct request *request, fuse_req_t req, const struct fuse_fi
 
 void fs_getlk(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi, struct flock *lock)
 {
-	struct request request = { .action = TEST, .range = range_from_flock(lock) };
+	struct lock_request request = { .action = TEST, .range = range_from_flock(lock) };
 
 	submit(&request, req, fi);
 }
@@ -350,7 +350,7 @@ void fs_getlk(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi, 
 void fs_setlk(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi, struct flock *lock,
 	      int blocking)
 {
-	struct request request = {
+	struct lock_request request = {
 		.action = SET,
 		.pid = lock->l_pid,
 		.range = range_from_flock(lock),
@@ -362,7 +362,8 @@ void fs_setlk(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi, 
 
 void fs_flock(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi, int operation)
 {
-	struct request request = { .action = SET_WHOLE_FILE, .blocking = !(operation & LOCK_NB) };
+	struct lock_request request = { .action = SET_WHOLE_FILE,
+					.blocking = !(operation & LOCK_NB) };
 
 	request.range.type = operation & LOCK_UN   ? F_UNLCK
 			     : operation & LOCK_SH ? F_RDLCK
@@ -399,7 +400,7 @@ void lock_release(struct file *file)
 
 void lock_stop(void)
 {
-	struct request *request, *next;
+	struct lock_request *request, *next;
 
 	pthread_mutex_lock(&mutex);
 	stopping = true;

@@ -68,7 +68,7 @@ fuse_ino_t node_ino(const struct node *node)
 	return node == root ? FUSE_ROOT_ID : (uintptr_t)node;
 }
 
-static struct node *find(const struct identity *id)
+static struct node *find(const struct file_id *id)
 {
 	struct node *node;
 
@@ -337,9 +337,9 @@ void node_drop(struct node *node)
 	unlock_and_close(fd);
 }
 
-static int open_verified(int directory, const char *name, const struct identity *expected)
+static int open_verified(int directory, const char *name, const struct file_id *expected)
 {
-	struct identity id;
+	struct file_id id;
 	int fd = backing_find(directory, name, &id);
 
 	if (fd == -ENOENT)
@@ -449,7 +449,7 @@ int node_hold(struct node *node)
 
 struct node *node_hold_named(struct node *parent, const char *name)
 {
-	struct identity id;
+	struct file_id id;
 	struct node *node;
 	int fd = backing_find(parent->fd, name, &id);
 

@@ -15,7 +15,7 @@
 #include "fs/backing.h"
 
 struct node {
-	struct identity id;
+	struct file_id id;
 	bool remote, nested; /* as in struct backing_stat */
 
 	/* Private to node.c. */

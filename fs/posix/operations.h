@@ -33,18 +33,6 @@ static inline ssize_t checked(ssize_t result)
 }
 
 /* entry.c */
-struct creation {
-	const char *name;
-	mode_t mode; /* with the type */
-	dev_t device;
-	const char *target; /* of a symbolic link */
-	bool open;	    /* return a descriptor, opened with flags */
-	int flags;
-};
-
-/* Makes a file in the held @parent, as the caller. Returns 0 or a descriptor, or -errno. */
-int entry_create(fuse_req_t req, struct node *parent, struct creation what);
-
 void fs_lookup(fuse_req_t req, fuse_ino_t parent, const char *name);
 void fs_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups);
 void fs_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets);

@@ -6,16 +6,16 @@
 
 #include "gpuio/util/error.h"
 
-struct range range_from_flock(const struct flock *lock)
+struct lock_range range_from_flock(const struct flock *lock)
 {
-	return (struct range){
+	return (struct lock_range){
 		.first = lock->l_start,
 		.last = lock->l_len ? lock->l_start + (lock->l_len - 1) : INT64_MAX,
 		.type = lock->l_type,
 	};
 }
 
-struct flock range_to_flock(const struct range *range)
+struct flock range_to_flock(const struct lock_range *range)
 {
 	return (struct flock){
 		.l_type = range->type,
@@ -24,12 +24,13 @@ struct flock range_to_flock(const struct range *range)
 	};
 }
 
-static bool overlap(const struct range *a, const struct range *b)
+static bool overlap(const struct lock_range *a, const struct lock_range *b)
 {
 	return a->first <= b->last && b->first <= a->last;
 }
 
-const struct range *range_conflict(const struct range *list, const struct range *wanted)
+const struct lock_range *range_conflict(const struct lock_range *list,
+					const struct lock_range *wanted)
 {
 	if (wanted->type == F_UNLCK)
 		return NULL;
@@ -40,10 +41,11 @@ const struct range *range_conflict(const struct range *list, const struct range 
 }
 
 /* Ranges never overlap, so at most one is split. Returns whether that took @spare. */
-static bool cut_out(struct range **link, const struct range *hole, struct range *spare)
+static bool cut_out(struct lock_range **link, const struct lock_range *hole,
+		    struct lock_range *spare)
 {
 	while (*link) {
-		struct range *range = *link;
+		struct lock_range *range = *link;
 
 		if (!overlap(range, hole)) {
 			link = &range->next;
@@ -65,9 +67,9 @@ static bool cut_out(struct range **link, const struct range *hole, struct range 
 	return false;
 }
 
-int range_apply(struct range **list, int fd, const struct range *change)
+int range_apply(struct lock_range **list, int fd, const struct lock_range *change)
 {
-	struct range *added = malloc(sizeof(*added)), *spare = malloc(sizeof(*spare));
+	struct lock_range *added = malloc(sizeof(*added)), *spare = malloc(sizeof(*spare));
 	struct flock lock = range_to_flock(change);
 	int err = -ENOLCK;
 
@@ -84,10 +86,10 @@ int range_apply(struct range **list, int fd, const struct range *change)
 	return 0;
 }
 
-void range_clear(struct range **list, int fd)
+void range_clear(struct lock_range **list, int fd)
 {
 	struct flock everything = { .l_type = F_UNLCK };
-	struct range *range, *next;
+	struct lock_range *range, *next;
 
 	if (*list)
 		fcntl(fd, F_OFD_SETLK, &everything);

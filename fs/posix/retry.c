@@ -50,7 +50,7 @@ static void drop_expired(void)
 int retry_lookup(fuse_req_t req, struct node *parent, const char *name, struct backing_stat *stat,
 		 struct node **out)
 {
-	struct identity id;
+	struct file_id id;
 	int fd, err;
 
 	drop_expired();

@@ -21,7 +21,7 @@ struct gpuiofs_ioc_status *ioctl_status(unsigned command, union ioctl_argument *
 
 /*
  * Turns an ioctl into a request, leaving out what depends on the file or the caller. Returns 0, or
- * -errno with a sentence.
+ * -errno with an error message.
  */
 int ioctl_decode(unsigned command, const union ioctl_argument *argument, struct request *request);
 

@@ -167,7 +167,8 @@ def test_bash_completes_commands_options_and_operands(make_mount, scratch):
     assert completions("load", "--d") == {"--device", "--direct"}
     assert completions("unmount", "--") == {"--lazy", "--force", "--help"}
     assert completions("bench", "--device", "h") == {"host", "hip:0"}
-    assert completions("mount", "-o", "ro,pin") == {"ro,pin_budget="}
+    assert completions("mount", "-o", "ro,pin_") == {"ro,pin_budget="}
+    assert completions("mount", "-o", "ro,pin") == {"ro,pin=", "ro,pin_budget="}
     assert completions("load", "a", cwd=scratch) == {"a point", "a file"}
     assert completions("mount", "a", cwd=scratch) == {"a point"}
     assert completions("stats", f"{scratch}/") == {str(mount.path)}

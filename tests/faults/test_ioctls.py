@@ -227,6 +227,28 @@ def test_no_other_descriptor_passes_for_memory_a_fence_or_a_socket(caller):
         caller.register(flags=1, fence_fd=fence)
 
 
+def test_registrations_share_one_lock_on_their_fence(caller):
+    """The kernel would search a lock for each buffer at every further registration."""
+
+    def locks(fd):
+        st = os.fstat(fd)
+        name = f" {os.major(st.st_dev):02x}:{os.minor(st.st_dev):02x}:{st.st_ino} "
+        with open("/proc/locks") as listing:
+            return listing.read().count(name)
+
+    fence, other = (caller.own(os.memfd_create("fence")) for _ in range(2))
+    ids = [caller.register(flags=1, fence_fd=fence) for _ in range(20)]
+    odd = caller.register(flags=1, fence_fd=other)
+    assert (locks(fence), locks(other)) == (1, 1)
+    for buffer in ids[:-1]:
+        lib.ioctl(caller.fd, "unregister", id=buffer)
+    assert locks(fence) == 1
+    lib.ioctl(caller.fd, "unregister", id=ids[-1])
+    assert (locks(fence), locks(other)) == (0, 1)
+    lib.ioctl(caller.fd, "unregister", id=odd)
+    assert locks(other) == 0
+
+
 def test_a_made_up_gpu_or_handle_is_refused_and_the_engine_lives(nvidia):
     file, uuid = nvidia.file(DATA[:PAGE]), (ctypes.c_uint8 * 16)(*nvidia.runtime.uuid())
     real = nvidia.runtime.ipc_handle(nvidia.runtime.alloc(2 << 20))

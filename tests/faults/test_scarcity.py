@@ -1,14 +1,15 @@
 """Tight limits and restricted containers cost speed, and never a byte."""
 
+import fcntl
 import os
 import resource
 from pathlib import Path
 
 import pytest
-from faults._rig import DATA
+from faults._rig import DATA, descriptors
 from harness import _library as lib
 from harness._library import GIB, MIB
-from harness.forked import ALICE
+from harness.forked import ALICE, NOBODY, errno_of
 from harness.library import drop_cache, settle
 from harness.mount import wait_until
 
@@ -120,6 +121,48 @@ def test_twenty_gibibytes_are_read_within_one(one_gibibyte, nvidia):
         assert buffer.get(8192, piece - 8192) == bytes(4096) + mark
         pinned = max(pinned, nvidia.engine.pinned_bytes)
     assert 0 < pinned < GIB and not nvidia.stats.engine_failures
+
+
+def read_again_and_again(runtime, path, size):
+    piece, file = 32 << 20, lib.File(path, flags=lib.REQUIRE_DAEMON)
+    ptr = runtime.alloc(piece)
+    lib.call("buffer_register", ptr, piece, 0)
+    for at in range(0, size, piece):
+        for _ in range(3):
+            assert file.read(ptr, piece, at) == piece
+
+
+def test_two_users_together_leave_a_tenth_of_memory(one_gibibyte, nvidia):
+    """Either file fits by itself. Both users read the same one, so that nothing is killed."""
+    mount, size = nvidia.remount("pin_budget=64G", wrapper=one_gibibyte), 480 * MIB
+    path = mount.create("file")
+    os.truncate(mount.backing / "file", size)
+    settle(mount.backing / "file")
+    for uid in (ALICE, NOBODY):
+        nvidia.child(read_again_and_again, path, size, uid=uid).result()
+    pinned = [engine.pinned_bytes for engine in lib.engines(path)]
+    assert len(pinned) == 2 and min(pinned) > 0 and sum(pinned) <= 0.9 * GIB
+    assert not nvidia.stats.engine_failures
+
+
+def test_a_buffer_is_released_even_if_memory_ran_out_at_its_close(host, scratch):
+    preload, flag = lib.BUILD / "tests/libfail-calloc.so", scratch / "no-memory"
+    mount = host.remount(env={"LD_PRELOAD": str(preload), "GPUIOFS_TEST_NO_MEMORY": str(flag)})
+    memfd, fence = lib.sealed_memfd(MIB), os.memfd_create("fence")
+    for own in (memfd, fence):
+        host.cleanup.callback(os.close, own)
+    with open(mount.create("file")) as file:
+        lib.register_memfd(file.fileno(), memfd, MIB, flags=1, fence_fd=fence)
+        flag.touch()
+    wait_until(
+        lambda: str(mount.backing / "file") not in descriptors(mount.pid).values(), "RELEASE"
+    )
+    assert errno_of(fcntl.flock, fence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    flag.unlink()
+    wait_until(
+        lambda: not errno_of(fcntl.flock, fence, fcntl.LOCK_EX | fcntl.LOCK_NB),
+        "the engine to let go",
+    )
 
 
 def test_the_default_budget_follows_the_cgroup(one_gibibyte, host):

@@ -1,0 +1,10 @@
+/* Starts an engine for a user who has none that will do. */
+#ifndef FS_GPU_LAUNCH_H
+#define FS_GPU_LAUNCH_H
+
+#include "fs/gpu/engine.h"
+
+/* With gpu.lock held. Finds or starts the engine. On success it may keep credentials->groups. */
+int launch_engine(struct credentials *credentials, struct engine **out);
+
+#endif
