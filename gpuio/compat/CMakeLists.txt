@@ -1,7 +1,7 @@
-set(common batch.c driver.c parameters.c registry.c stats.c stream.c transfer.c)
+set(common batch.c close.c context.c open.c parameters.c registry.c stats.c stream.c transfer.c)
 
 function(add_drop_in name prefix)
-  add_library(${name} SHARED ${name}.c ${common})
+  add_library(${name} SHARED ${name}.c ${name}_dialect.c ${common})
   target_compile_definitions(${name} PRIVATE API_PREFIX=${prefix})
   target_link_libraries(${name} PRIVATE gpuiofs Threads::Threads)
   # nodelete: a stream may call back after a dlclose().

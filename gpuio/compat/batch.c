@@ -1,9 +1,8 @@
-#include "gpuio/compat/batch.h"
-
+/* A batch is a queue of libgpuiofs with a fixed number of slots. */
 #include <uthash.h>
 #include <utlist.h>
 
-#include "gpuio/compat/driver.h"
+#include "gpuio/compat/context.h"
 #include "gpuio/compat/parameters.h"
 #include "gpuio/compat/stats.h"
 #include "gpuio/compat/transfer.h"
@@ -26,20 +25,14 @@ struct batch {
 	struct slot slots[];
 };
 
-static struct batch *batches;
 static uintptr_t created;
-
-void batch_forget(void)
-{
-	batches = NULL;
-}
 
 /* With the lock held. */
 static struct batch *find(hipFileBatchHandle_t handle)
 {
 	struct batch *batch;
 
-	HASH_FIND_PTR(batches, &handle, batch);
+	HASH_FIND_PTR(context.batches, &handle, batch);
 	return batch;
 }
 
@@ -47,20 +40,20 @@ static struct batch *batch_get(hipFileBatchHandle_t handle)
 {
 	struct batch *batch;
 
-	driver_lock();
+	context_lock();
 	batch = find(handle);
 	if (batch)
 		batch->users++;
-	driver_unlock();
+	context_unlock();
 	return batch;
 }
 
 static void batch_put(struct batch *batch)
 {
-	driver_lock();
+	context_lock();
 	if (!--batch->users)
-		driver_wake();
-	driver_unlock();
+		context_wake();
+	context_unlock();
 }
 
 /* With the lock held. */
@@ -81,14 +74,14 @@ static int set_up(hipFileBatchHandle_t *out, unsigned size)
 		free(batch);
 		return hipFileInternalError;
 	}
-	driver_lock();
+	context_lock();
 	for (unsigned i = 0; i < size; i++)
 		vacate(batch, &batch->slots[i]);
 	/* Never reused, and unlike any address, file handle or batch of the other library. */
 	batch->handle = ((uintptr_t)dialect.runtime << 52) + ++created;
-	HASH_ADD(hh, batches, handle, sizeof(batch->handle), batch);
+	HASH_ADD(hh, context.batches, handle, sizeof(batch->handle), batch);
 	*out = (hipFileBatchHandle_t)batch->handle;
-	driver_unlock();
+	context_unlock();
 	return 0;
 }
 
@@ -123,7 +116,7 @@ static bool occupy(struct batch *batch, const hipFileIOParams_t *params,
 {
 	bool fits;
 
-	driver_lock();
+	context_lock();
 	fits = count <= batch->vacant_count;
 	for (unsigned i = 0; fits && i < count; i++) {
 		struct slot *slot = batch->vacant;
@@ -133,7 +126,7 @@ static bool occupy(struct batch *batch, const hipFileIOParams_t *params,
 		*slot = (struct slot){ params[i].cookie, requests[i].op, start, NULL };
 		requests[i].cookie = slot - batch->slots;
 	}
-	driver_unlock();
+	context_unlock();
 	return fits;
 }
 
@@ -156,10 +149,10 @@ static int submit(struct batch *batch, const hipFileIOParams_t *params, unsigned
 	if (!err)
 		return 0;
 
-	driver_lock();
+	context_lock();
 	for (unsigned i = 0; i < count; i++)
 		vacate(batch, &batch->slots[requests[i].cookie]);
-	driver_unlock();
+	context_unlock();
 	return err == -EBADF ? hipFileHandleNotRegistered : hipFileBatchSubmitFailed;
 }
 
@@ -192,7 +185,7 @@ static unsigned reap(struct batch *batch, hipFileIOEvents_t *events, unsigned mi
 	ssize_t count = gpuiofs_queue_reap(batch->queue, done, MIN(min, BATCH_SIZE_MAX),
 					   MIN(max, BATCH_SIZE_MAX), timeout_ns);
 
-	driver_lock();
+	context_lock();
 	for (ssize_t i = 0; i < count; i++) {
 		struct slot *slot = &batch->slots[done[i].cookie];
 
@@ -200,7 +193,7 @@ static unsigned reap(struct batch *batch, hipFileIOEvents_t *events, unsigned mi
 		stats_completion(slot->op, done[i].result, slot->start);
 		vacate(batch, slot);
 	}
-	driver_unlock();
+	context_unlock();
 	return MAX(count, 0);
 }
 
@@ -251,16 +244,16 @@ void API(BatchIODestroy)(hipFileBatchHandle_t batch)
 {
 	struct batch *found;
 
-	driver_lock();
+	context_lock();
 	found = find(batch);
 	if (found) {
-		HASH_DEL(batches, found);
+		HASH_DEL(context.batches, found);
 		/* This hastens a call that waits for events. */
 		gpuiofs_queue_cancel(found->queue, 0, GPUIOFS_CANCEL_ALL);
 		while (found->users)
-			driver_wait();
+			context_wait();
 	}
-	driver_unlock();
+	context_unlock();
 	stats_call(COUNTER(batch_destroy_ops), found ? 0 : hipFileInvalidValue);
 	if (found)
 		gpuiofs_queue_destroy(found->queue);

@@ -1,6 +1,6 @@
 /*
  * cuFile and hipFile agree in nearly every layout, constant and rule. So one implementation is
- * written in hipFile's types and compiled twice, and cufile.c and hipfile.c hold the rest.
+ * written in hipFile's types and compiled twice, and the files named after each hold the rest.
  * tests/compat/abi.c holds those types against NVIDIA's header.
  */
 #ifndef GPUIO_COMPAT_COMPAT_H
@@ -17,6 +17,8 @@
 
 /* API(Read) is cuFileRead or hipFileRead. */
 #define API(name) PASTE_EXPANDED(API_PREFIX, name)
+
+#define BATCH_SIZE_MAX 256
 
 /* Where the two originals answer the same call differently. Errors are hipFileOpError_t's. */
 struct dialect {
@@ -38,6 +40,8 @@ struct dialect {
 };
 
 extern const struct dialect dialect;
+
+hipFileError_t API(DriverClose)(void);
 
 static inline hipFileError_t status(int code)
 {

@@ -1,29 +1,10 @@
 /* What is cuFile's alone. Its error strings are inline in NVIDIA's header. */
 #include <limits.h>
 
-#include "gpuio/compat/batch.h"
+#include "gpuio/compat/context.h"
 #include "gpuio/compat/cufile_abi.h"
-#include "gpuio/compat/driver.h"
 #include "gpuio/compat/parameters.h"
 #include "gpuio/compat/stats.h"
-
-const struct dialect dialect = {
-	.runtime = GPUIOFS_STREAM_CUDA,
-	.stream_flags = UINT_MAX,
-	/* A program may count on a cufile.json that raises the limit. */
-	.batch_size = BATCH_SIZE_MAX,
-	.null_opens = true,
-	.null_is_invalid = true,
-	.closes_again = true,
-	.errors_are_late = true,
-	.cancel_discards = true,
-	.gpus_are_dense = true,
-	.past_registration = hipFileInvalidMappingSize,
-	.past_allocation = hipFileHipPointerRangeError,
-	.past_in_batch = hipFileInvalidMappingRange,
-	.bad_submit = CUFILE_BAD_SUBMIT,
-	.bad_status = CUFILE_BAD_STATUS,
-};
 
 hipFileError_t cuFileDriverClose_v2(void)
 {

@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gpuio/compat/batch.h"
-#include "gpuio/compat/driver.h"
+#include "gpuio/compat/context.h"
 #include "gpuio/compat/stats.h"
 
 #define SIZES	 (hipFileParamPropertiesBatchIOTimeoutMs + 1)
@@ -86,10 +85,10 @@ void parameters_apply(void)
 
 static hipFileError_t get(void *out, const void *value, size_t size)
 {
-	driver_lock();
+	context_lock();
 	current();
 	memcpy(out, value, size);
-	driver_unlock();
+	context_unlock();
 	return status(hipFileSuccess);
 }
 
@@ -97,12 +96,12 @@ static hipFileError_t stage(void *value, const void *in, size_t size)
 {
 	bool is_open;
 
-	driver_lock();
+	context_lock();
 	current();
 	is_open = driver_is_open();
 	if (!is_open)
 		memcpy(value, in, size);
-	driver_unlock();
+	context_unlock();
 	return status(is_open ? hipFileDriverAlreadyOpen : hipFileSuccess);
 }
 
@@ -184,9 +183,9 @@ static hipFileError_t set_property(hipFileSizeTConfigParameter_t param, size_t k
 {
 	if (kib % PAGE_KIB || !in_range(param, kib))
 		return status(hipFileDriverUnsupportedLimit);
-	driver_lock();
+	context_lock();
 	current()->sizes[param] = kib;
-	driver_unlock();
+	context_unlock();
 	return status(hipFileSuccess);
 }
 
@@ -196,9 +195,9 @@ hipFileError_t API(DriverSetPollMode)(bool poll, size_t poll_threshold_size)
 
 	if (result.err)
 		return result;
-	driver_lock();
+	context_lock();
 	current()->switches[hipFileParamPropertiesUsePollMode] = poll;
-	driver_unlock();
+	context_unlock();
 	return result;
 }
 
@@ -227,7 +226,7 @@ hipFileDriverProps_t parameters_properties(void)
 	};
 	const struct values *now;
 
-	driver_lock();
+	context_lock();
 	now = current();
 	props.nvfs.poll_thresh_size = now->sizes[hipFileParamPollthresholdSizeKB];
 	props.nvfs.max_direct_io_size = now->sizes[hipFileParamPropertiesMaxDirectIOSizeKB];
@@ -241,7 +240,7 @@ hipFileDriverProps_t parameters_properties(void)
 	props.max_batch_io_count =
 		MIN(now->sizes[hipFileParamPropertiesIOBatchsize], BATCH_SIZE_MAX);
 	props.max_batch_io_timeout_msecs = now->sizes[hipFileParamPropertiesBatchIOTimeoutMs];
-	driver_unlock();
+	context_unlock();
 	return props;
 }
 

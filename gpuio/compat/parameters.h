@@ -6,7 +6,7 @@
 
 #define SLAB_CLASSES 3
 
-/* With the driver's lock held: as it opens, and as it closes. */
+/* With the context's lock held: as it opens, and as it closes. */
 void parameters_apply(void);
 void parameters_reset(void);
 

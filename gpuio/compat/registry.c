@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <uthash.h>
 
-#include "gpuio/compat/driver.h"
+#include "gpuio/compat/open.h"
 #include "gpuio/compat/parameters.h"
 #include "gpuio/compat/stats.h"
 
@@ -13,14 +13,12 @@ struct handle {
 	UT_hash_handle fd_link, file_link;
 };
 
-struct buffer {
+struct known_buffer {
 	void *base;
 	size_t size;
 	struct gpuiofs_buffer_info info;
 	UT_hash_handle hh;
 };
-
-static struct registry registry;
 
 bool handle_is_live(struct gpuiofs_file *file)
 {
@@ -28,28 +26,28 @@ bool handle_is_live(struct gpuiofs_file *file)
 	       gpuiofs_writev(file, NULL, 0, 0) != -EBADF;
 }
 
-static void handle_forget(struct handle *handle)
+static void handle_remove(struct handle *handle)
 {
-	HASH_DELETE(fd_link, registry.by_fd, handle);
-	HASH_DELETE(file_link, registry.by_file, handle);
+	HASH_DELETE(fd_link, context.registry.by_fd, handle);
+	HASH_DELETE(file_link, context.registry.by_file, handle);
 	free(handle);
 }
 
-static int handle_remember(int fd, struct gpuiofs_file *file)
+static int handle_add(int fd, struct gpuiofs_file *file)
 {
 	struct handle *handle;
 
-	HASH_FIND(fd_link, registry.by_fd, &fd, sizeof(fd), handle);
+	HASH_FIND(fd_link, context.registry.by_fd, &fd, sizeof(fd), handle);
 	if (handle && handle_is_live(handle->file))
 		return hipFileHandleAlreadyRegistered;
 	if (handle)
-		handle_forget(handle);
+		handle_remove(handle);
 	handle = malloc(sizeof(*handle));
 	if (!handle)
 		return hipFileInternalError;
 	*handle = (struct handle){ .fd = fd, .file = file };
-	HASH_ADD(fd_link, registry.by_fd, fd, sizeof(fd), handle);
-	HASH_ADD(file_link, registry.by_file, file, sizeof(void *), handle);
+	HASH_ADD(fd_link, context.registry.by_fd, fd, sizeof(fd), handle);
+	HASH_ADD(file_link, context.registry.by_file, file, sizeof(void *), handle);
 	return 0;
 }
 
@@ -81,9 +79,9 @@ static int handle_register(hipFileHandle_t *out, const hipFileDescr_t *descr)
 	if (err)
 		return handle_refusal(descr->handle.fd, err);
 
-	driver_lock();
-	err = handle_remember(descr->handle.fd, file);
-	driver_unlock();
+	context_lock();
+	err = handle_add(descr->handle.fd, file);
+	context_unlock();
 	if (err)
 		gpuiofs_file_unregister(file);
 	else
@@ -100,44 +98,44 @@ void API(HandleDeregister)(hipFileHandle_t fh)
 {
 	struct handle *handle;
 
-	driver_lock();
-	HASH_FIND(file_link, registry.by_file, &fh, sizeof(fh), handle);
+	context_lock();
+	HASH_FIND(file_link, context.registry.by_file, &fh, sizeof(fh), handle);
 	if (handle)
-		handle_forget(handle);
-	driver_unlock();
+		handle_remove(handle);
+	context_unlock();
 	stats_call(COUNTER(hdl_deregister_ops),
 		   gpuiofs_file_unregister(fh) ? hipFileHandleNotRegistered : 0);
 }
 
 bool buffer_is_known(const void *base, size_t size, struct gpuiofs_buffer_info *info)
 {
-	const struct buffer *buffer;
+	const struct known_buffer *buffer;
 	bool known;
 
-	driver_lock();
-	HASH_FIND_PTR(registry.buffers, &base, buffer);
+	context_lock();
+	HASH_FIND_PTR(context.registry.buffers, &base, buffer);
 	known = buffer && size <= buffer->size;
 	if (known)
 		*info = buffer->info;
-	driver_unlock();
+	context_unlock();
 	return known;
 }
 
-static struct buffer *buffer_take(const void *base)
+static struct known_buffer *buffer_take(const void *base)
 {
-	struct buffer *buffer;
+	struct known_buffer *buffer;
 
-	driver_lock();
-	HASH_FIND_PTR(registry.buffers, &base, buffer);
+	context_lock();
+	HASH_FIND_PTR(context.registry.buffers, &base, buffer);
 	if (buffer)
-		HASH_DEL(registry.buffers, buffer);
-	driver_unlock();
+		HASH_DEL(context.registry.buffers, buffer);
+	context_unlock();
 	return buffer;
 }
 
 static int buffer_register(void *base, size_t size, int flags)
 {
-	struct buffer *buffer, *old;
+	struct known_buffer *buffer, *old;
 	int err;
 
 	/* Relaxed ordering is a hint, but no buffer here can be reached by RDMA. */
@@ -156,9 +154,9 @@ static int buffer_register(void *base, size_t size, int flags)
 	gpuiofs_buffer_query(base, size, &buffer->info);
 	stats_buffer(&buffer->info, size, true);
 
-	driver_lock();
-	HASH_REPLACE_PTR(registry.buffers, base, buffer, old);
-	driver_unlock();
+	context_lock();
+	HASH_REPLACE_PTR(context.registry.buffers, base, buffer, old);
+	context_unlock();
 	if (old)
 		stats_buffer(&old->info, old->size, false);
 	free(old);
@@ -174,7 +172,7 @@ hipFileError_t API(BufRegister)(const void *buffer_base, size_t length, int flag
 
 hipFileError_t API(BufDeregister)(const void *buffer_base)
 {
-	struct buffer *buffer = buffer_take(buffer_base);
+	struct known_buffer *buffer = buffer_take(buffer_base);
 	int err = 0;
 
 	if (!buffer_base && dialect.null_is_invalid)
@@ -187,16 +185,8 @@ hipFileError_t API(BufDeregister)(const void *buffer_base)
 	return stats_call(COUNTER(buf_deregister_ops), err);
 }
 
-struct registry registry_take(void)
-{
-	struct registry taken = registry;
-
-	registry = (struct registry){ 0 };
-	return taken;
-}
-
 /* Another API may have ended the registration, and made a new one at the same address. */
-static void buffer_release(struct buffer *buffer)
+static void buffer_release(struct known_buffer *buffer)
 {
 	struct gpuiofs_buffer_info now;
 
@@ -210,7 +200,7 @@ static void buffer_release(struct buffer *buffer)
 void registry_release(struct registry *taken)
 {
 	struct handle *handle = taken->by_fd;
-	struct buffer *buffer = taken->buffers;
+	struct known_buffer *buffer = taken->buffers;
 
 	HASH_CLEAR(fd_link, taken->by_fd);
 	HASH_CLEAR(file_link, taken->by_file);
@@ -220,7 +210,7 @@ void registry_release(struct registry *taken)
 		gpuiofs_file_unregister(handle->file);
 		free(handle);
 	}
-	for (struct buffer *next; buffer; buffer = next) {
+	for (struct known_buffer *next; buffer; buffer = next) {
 		next = buffer->hh.next;
 		buffer_release(buffer);
 	}

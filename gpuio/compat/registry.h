@@ -6,17 +6,10 @@
 #ifndef GPUIO_COMPAT_REGISTRY_H
 #define GPUIO_COMPAT_REGISTRY_H
 
-#include "gpuio/compat/compat.h"
+#include "gpuio/compat/context.h"
 
-struct registry {
-	struct handle *by_fd, *by_file;
-	struct buffer *buffers;
-};
-
-/* With the driver's lock held. Hands over every entry. */
-struct registry registry_take(void);
-
-/* Without the lock. Waits for transfers in flight. */
+/* Without the lock. Ends the entries, which have left the context, and waits for their transfers.
+ */
 void registry_release(struct registry *taken);
 
 /* Whether any of the APIs has registered @file, and none has ended it. */

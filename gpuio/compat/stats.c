@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "gpuio/compat/driver.h"
+#include "gpuio/compat/context.h"
 
 #define PAGE (4 * KIB)
 
@@ -42,10 +42,10 @@ void stats_pause(bool pause)
 
 void stats_reset(void)
 {
-	driver_lock();
+	context_lock();
 	memset(&sums, 0, sizeof(sums));
 	memset(&counts, 0, sizeof(counts));
-	driver_unlock();
+	context_unlock();
 }
 
 static bool counting(void)
@@ -67,9 +67,9 @@ static void count(hipFileOpCounter_t *counter, bool ok)
 hipFileError_t stats_call(size_t counter, int err)
 {
 	if (counting()) {
-		driver_lock();
+		context_lock();
 		count((hipFileOpCounter_t *)((char *)basic + counter), !err);
-		driver_unlock();
+		context_unlock();
 	}
 	return status(err);
 }
@@ -114,7 +114,7 @@ void stats_transfer(const struct transfer *transfer, ssize_t result, uint64_t st
 	if (has_report && result > 0)
 		gpuiofs_last_report(&report);
 
-	driver_lock();
+	context_lock();
 	add(&sums.all[transfer->op], result, ns);
 	histogram[bucket_of(transfer->size)] += result >= 0;
 	if (gpu_of(&transfer->info)) {
@@ -125,7 +125,7 @@ void stats_transfer(const struct transfer *transfer, ssize_t result, uint64_t st
 		traffic->through_host += report.route_bytes[GPUIOFS_ROUTE_P2P] < report.done;
 		traffic->unaligned += (address | transfer->size | transfer->file_offset) % PAGE > 0;
 	}
-	driver_unlock();
+	context_unlock();
 }
 
 void stats_buffer(const struct gpuiofs_buffer_info *info, size_t size, bool added)
@@ -134,7 +134,7 @@ void stats_buffer(const struct gpuiofs_buffer_info *info, size_t size, bool adde
 
 	if (!counting())
 		return;
-	driver_lock();
+	context_lock();
 	gpu = gpu_of(info);
 	if (gpu && added) {
 		gpu->n_mmap++;
@@ -144,14 +144,14 @@ void stats_buffer(const struct gpuiofs_buffer_info *info, size_t size, bool adde
 		gpu->n_mmap_free++;
 		gpu->reg_bytes -= MIN(size, gpu->reg_bytes);
 	}
-	driver_unlock();
+	context_unlock();
 }
 
 void stats_submission(unsigned requests, bool ok, uint64_t start)
 {
 	if (!start)
 		return;
-	driver_lock();
+	context_lock();
 	count(&basic->batch_submit_ops, ok);
 	count(&basic->batch_total_submit_ops, ok);
 	if (ok) {
@@ -159,7 +159,7 @@ void stats_submission(unsigned requests, bool ok, uint64_t start)
 		basic->last_batch_read_bytes = basic->last_batch_write_bytes = 0;
 		sums.submission_ns += now_ns() - start;
 	}
-	driver_unlock();
+	context_unlock();
 }
 
 void stats_completion(enum gpuiofs_op op, ssize_t result, uint64_t start)
@@ -228,7 +228,7 @@ static void derive_basic(void)
 
 void stats_get(void *out, size_t size)
 {
-	driver_lock();
+	context_lock();
 	derive_basic();
 	counts.num_gpus = 0;
 	for (size_t i = 0; i < HIPFILE_MAX_GPUS; i++) {
@@ -238,5 +238,5 @@ void stats_get(void *out, size_t size)
 			counts.num_gpus = dialect.gpus_are_dense ? i + 1 : counts.num_gpus + 1;
 	}
 	memcpy(out, &counts, size);
-	driver_unlock();
+	context_unlock();
 }

@@ -2,7 +2,7 @@
 
 #include <uthash.h>
 
-#include "gpuio/compat/driver.h"
+#include "gpuio/compat/open.h"
 #include "gpuio/compat/registry.h"
 #include "gpuio/compat/stats.h"
 #include "gpuio/compat/transfer.h"
@@ -19,19 +19,17 @@ struct operation {
 	const size_t *size;
 	const off_t *file_offset, *buffer_offset;
 	ssize_t *result;
-	bool *finished; /* under the driver's lock, if the caller waits */
+	bool *finished; /* under the context's lock, if the caller waits */
 	int refusal;	/* the API's error, which replaces the result */
 	uint64_t start;
 };
-
-static struct stream *streams;
 
 /* With the lock held. */
 static struct stream *find(hipStream_t id)
 {
 	struct stream *stream;
 
-	HASH_FIND_PTR(streams, &id, stream);
+	HASH_FIND_PTR(context.streams, &id, stream);
 	return stream;
 }
 
@@ -43,13 +41,13 @@ hipFileError_t API(StreamRegister)(hipStream_t stream, unsigned flags)
 	if (!entry)
 		return status(hipFileInternalError);
 	*entry = (struct stream){ .id = stream, .flags = flags };
-	driver_lock();
+	context_lock();
 	valid = !(flags & ~dialect.stream_flags) && !find(stream);
 	if (valid)
-		HASH_ADD_PTR(streams, id, entry);
+		HASH_ADD_PTR(context.streams, id, entry);
 	else
 		free(entry);
-	driver_unlock();
+	context_unlock();
 	return status(valid ? hipFileSuccess : hipFileInvalidValue);
 }
 
@@ -58,22 +56,22 @@ hipFileError_t API(StreamDeregister)(hipStream_t stream)
 	struct stream *entry;
 	int err = hipFileInvalidValue;
 
-	driver_lock();
+	context_lock();
 	entry = find(stream);
 	if (entry) {
-		HASH_DEL(streams, entry);
+		HASH_DEL(context.streams, entry);
 		free(entry);
 		err = 0;
 	}
-	driver_unlock();
+	context_unlock();
 	return status(err);
 }
 
-void stream_forget(void)
+void stream_deregister_all(void)
 {
-	struct stream *stream = streams;
+	struct stream *stream = context.streams;
 
-	HASH_CLEAR(hh, streams);
+	HASH_CLEAR(hh, context.streams);
 	for (struct stream *next; stream; stream = next) {
 		next = stream->hh.next;
 		free(stream);
@@ -85,10 +83,10 @@ static unsigned flags_of(hipStream_t id)
 	const struct stream *stream;
 	unsigned flags;
 
-	driver_lock();
+	context_lock();
 	stream = find(id);
 	flags = stream ? stream->flags : 0;
-	driver_unlock();
+	context_unlock();
 	return flags;
 }
 
@@ -138,10 +136,10 @@ static void store_result(struct gpuiofs_range *range, uint64_t cookie)
 	stats_transfer(&op->transfer, result, op->start, false);
 	*op->result = result;
 	if (op->finished) {
-		driver_lock();
+		context_lock();
 		*op->finished = true;
-		driver_wake();
-		driver_unlock();
+		context_wake();
+		context_unlock();
 	}
 	free(op);
 }
@@ -209,10 +207,10 @@ static int queue_and_wait(struct operation *op)
 
 	op->finished = &finished;
 	err = queue(op, NULL);
-	driver_lock();
+	context_lock();
 	while (!err && !finished)
-		driver_wait();
-	driver_unlock();
+		context_wait();
+	context_unlock();
 	return err;
 }
 

@@ -2,7 +2,7 @@
 #ifndef GPUIO_COMPAT_STREAM_H
 #define GPUIO_COMPAT_STREAM_H
 
-/* With the driver's lock held. Ends every stream's registration. */
-void stream_forget(void);
+/* With the context's lock held. Ends every stream's registration. */
+void stream_deregister_all(void);
 
 #endif

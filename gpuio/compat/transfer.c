@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "gpuio/compat/driver.h"
+#include "gpuio/compat/context.h"
 #include "gpuio/compat/registry.h"
 #include "gpuio/compat/stats.h"
 

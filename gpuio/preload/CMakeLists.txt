@@ -8,8 +8,9 @@ set_target_properties(preload PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpuiofs
   INSTALL_RPATH "$ORIGIN/.."
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-# It depends on a tail call, and the sanitizers call it before they have started.
-set_source_files_properties(dlsym.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+# dlsym() depends on a tail call, and the sanitizers call it before they have started.
+set_source_files_properties(dlsym.c next_dlsym.c PROPERTIES
+  COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 install(TARGETS preload DESTINATION lib/gpuiofs)
 
 add_subdirectory(python)

@@ -10,6 +10,7 @@
 #include "gpuio/preload/report.h"
 #include "gpuio/preload/source.h"
 #include "gpuio/util/thread.h"
+#include "gpuio/util/wait.h"
 
 /* The runtime is quicker below the first size even than read-ahead, and below the second a read. */
 #define MIN_COPY (128 * KIB)
@@ -58,7 +59,7 @@ static bool wait_for_stream(const struct job *job)
 	done = ops->event_record(event, stream);
 	while (!done && !(done = ops->event_done(event)) && (patient || waited < STAGED_WAIT_NS)) {
 		waited = now_ns() - began;
-		if (waited > SPIN_NS)
+		if (!keep_polling(began + SPIN_NS))
 			sleep_ns(SPIN_NS / 2);
 	}
 	ops->event_destroy(event);

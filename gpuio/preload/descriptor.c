@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -13,6 +14,11 @@
 #define SPARE 24
 /* No program opens a file so, which tells our descriptor from its own of the same file. */
 #define MARK (O_RDONLY | O_APPEND)
+
+int descriptor_control(int fd, int command, intptr_t argument)
+{
+	return syscall(SYS_fcntl, fd, command, argument);
+}
 
 /* The highest numbers are the last to be used. */
 static bool has_spare_descriptors(void)
@@ -34,7 +40,7 @@ static bool has_spare_descriptors(void)
 static bool has_standard_streams(void)
 {
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		if (fcntl(fd, F_GETFD) < 0)
+		if (descriptor_control(fd, F_GETFD, 0) < 0)
 			return false;
 	return true;
 }
@@ -56,14 +62,14 @@ int descriptor_open(const char *path, struct descriptor *out)
 	fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return negative_errno();
-	fcntl(fd, F_SETFL, MARK);
+	descriptor_control(fd, F_SETFL, MARK);
 	*out = descriptor_identify(fd);
 	return 0;
 }
 
 bool descriptor_is_ours(const struct descriptor *descriptor)
 {
-	int flags = descriptor->fd < 0 ? -1 : fcntl(descriptor->fd, F_GETFL);
+	int flags = descriptor->fd < 0 ? -1 : descriptor_control(descriptor->fd, F_GETFL, 0);
 	struct descriptor now;
 
 	if (flags < 0 || (flags & (O_ACCMODE | O_APPEND)) != MARK)

@@ -3,6 +3,7 @@
 #define GPUIO_PRELOAD_DESCRIPTOR_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 struct descriptor {
@@ -16,6 +17,9 @@ struct descriptor {
  * the number of a standard stream that it has closed.
  */
 int descriptor_open(const char *path, struct descriptor *out);
+
+/* fcntl(), without this library's hook on it. */
+int descriptor_control(int fd, int command, intptr_t argument);
 
 /* Of any descriptor. Never asks a server. */
 struct descriptor descriptor_identify(int fd);

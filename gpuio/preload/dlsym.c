@@ -3,26 +3,11 @@
  * languages, and the CUDA runtime itself, which finds the driver so.
  */
 #include <dlfcn.h>
-#include <stdatomic.h>
 #include <string.h>
 
 #include "gpuio/preload/hook.h"
+#include "gpuio/preload/next_dlsym.h"
 #include "gpuiofs.h"
-
-typedef void *lookup_function(void *handle, const char *name);
-
-/* The C library's, or that of another library which hooks it. */
-static lookup_function *next_dlsym(void)
-{
-	static lookup_function *_Atomic next;
-
-	if (!next) {
-		lookup_function *libc = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
-
-		next = libc(RTLD_NEXT, "dlsym");
-	}
-	return next;
-}
 
 /* Calls nothing for any other name: an allocator or a sanitizer may be setting itself up. */
 static struct hook *find_hook(const char *name)

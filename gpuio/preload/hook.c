@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "gpuio/device/library.h"
+#include "gpuio/preload/next_dlsym.h"
 #include "gpuio/util/thread.h"
 
 _Thread_local bool in_hook;
@@ -27,7 +28,7 @@ static void *search_libraries(const struct hook *hook, const char *stem)
 
 	for (unsigned i = 0; library_loaded(stem, i, path); i++) {
 		void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-		void *found = library ? dlsym(library, hook->name) : NULL;
+		void *found = library ? next_dlsym()(library, hook->name) : NULL;
 
 		if (library)
 			dlclose(library);
@@ -43,7 +44,7 @@ static void *search_libraries(const struct hook *hook, const char *stem)
  */
 static void *find_original(const struct hook *hook)
 {
-	void *found = dlsym(RTLD_NEXT, hook->name)
+	void *found = next_dlsym()(RTLD_NEXT, hook->name)
 			      ?: search_libraries(hook, hook->library) ?: search_libraries(hook, NULL);
 	Dl_info where;
 

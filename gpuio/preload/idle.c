@@ -5,24 +5,17 @@
 #include "gpuio/preload/hook.h"
 #include "gpuio/preload/readahead.h"
 #include "gpuio/preload/source.h"
+#include "gpuio/util/numa.h"
 #include "gpuio/util/thread.h"
+#include "gpuio/util/workqueue.h"
 
 #define SWEEP_NS (50 * NS_PER_MS)
 
-/* Calls of idle_watch() since the thread started; 0 while there is none. */
+/* Calls of idle_watch() since the work was submitted; 0 once it has ended. */
 static _Atomic uint64_t calls;
+static struct workqueue sweeper;
 
-static void after_fork(void)
-{
-	calls = 0;
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, after_fork);
-}
-
-static void *watch(UNUSED void *arg)
+static void sweep(UNUSED struct work *work)
 {
 	uint64_t seen, before;
 	bool left;
@@ -35,11 +28,22 @@ static void *watch(UNUSED void *arg)
 		left = source_sweep(before);
 		left |= readahead_sweep(before);
 	} while (left || !atomic_compare_exchange_strong(&calls, &seen, 0));
-	return NULL;
 }
 
 void idle_watch(void)
 {
-	if (!calls++ && thread_start(watch, NULL))
+	static struct work work = { .run = sweep };
+
+	if (calls++)
+		return;
+	if (!sweeper.name)
+		workqueue_init(&sweeper, "gpuiofs-sweep", 1, NUMA_ANY);
+	if (workqueue_submit(&sweeper, &work))
 		calls = 0;
+}
+
+void idle_after_fork(void)
+{
+	calls = 0;
+	sweeper.name = NULL;
 }

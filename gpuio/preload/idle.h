@@ -5,4 +5,6 @@
 /* Call it after using either. A thread watches them for as long as any are left. */
 void idle_watch(void);
 
+void idle_after_fork(void);
+
 #endif

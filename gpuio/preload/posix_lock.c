@@ -14,15 +14,10 @@
 static pthread_rwlock_t gates[61] = { [0 ... 60] = PTHREAD_RWLOCK_INITIALIZER };
 static atomic_bool ever_locked[4093];
 
-static void after_fork(void)
+void posix_lock_after_fork(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(gates); i++)
 		pthread_rwlock_init(&gates[i], NULL);
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, after_fork);
 }
 
 pthread_rwlock_t *posix_lock_begin(int fd)
@@ -51,7 +46,7 @@ bool posix_lock_exists(int fd)
 {
 	struct flock lock = { .l_type = F_WRLCK };
 
-	return !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+	return !descriptor_control(fd, F_OFD_GETLK, (intptr_t)&lock) && lock.l_type != F_UNLCK;
 }
 
 bool posix_lock_safe_close(int fd)

@@ -22,4 +22,6 @@ bool posix_lock_safe_close(int fd);
 /* For the hooks in Python: false if the program has never locked a file with that inode number. */
 bool gpuiofs_preload_may_hold_lock(uint64_t ino);
 
+void posix_lock_after_fork(void);
+
 #endif

@@ -17,18 +17,13 @@ static struct {
 };
 
 /* They describe the parent. */
-static void after_fork(void)
+void procfs_after_fork(void)
 {
 	pthread_mutex_init(&lock, NULL);
 	for (int i = 0; i < PROCFS_FILES; i++) {
 		descriptor_close(&files[i].descriptor);
 		files[i].fd = -1;
 	}
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, after_fork);
 }
 
 int procfs_get(enum procfs_file file)

@@ -14,4 +14,6 @@ int procfs_get(enum procfs_file file);
 /* Without a system call: the last such descriptor, which the program may have closed, or -1. */
 int procfs_peek(enum procfs_file file);
 
+void procfs_after_fork(void);
+
 #endif

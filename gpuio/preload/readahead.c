@@ -30,15 +30,10 @@ static struct state {
 	atomic_uint epoch;	   /* odd from before the memory is taken until it is given back */
 } state = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 
-static void after_fork(void)
+void readahead_after_fork(void)
 {
 	state = (struct state){ .lock = PTHREAD_MUTEX_INITIALIZER,
 				.changed = PTHREAD_COND_INITIALIZER };
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, after_fork);
 }
 
 /* Entered with the lock held, which it releases. */

@@ -38,4 +38,6 @@ bool readahead_yield(unsigned epoch);
 /* What the ring has of the current device's memory. The program can have it, so it is free. */
 size_t readahead_memory(enum device_kind kind);
 
+void readahead_after_fork(void);
+
 #endif

@@ -43,7 +43,7 @@ static _Atomic bool leased;
 static uint64_t started_at; /* by the clock of files' times */
 
 /* The child has no locks yet, and no use of the GPU. */
-static void after_fork(void)
+void source_after_fork(void)
 {
 	struct source *source = sources;
 
@@ -57,7 +57,6 @@ static void after_fork(void)
 __attribute__((constructor)) static void source_setup(void)
 {
 	started_at = clock_ns(CLOCK_REALTIME_COARSE);
-	pthread_atfork(NULL, NULL, after_fork);
 }
 
 /* Waits for what is being read ahead. */
@@ -261,7 +260,8 @@ void source_inherit_locked(bool inherit)
 		int fd = source->descriptor.fd;
 
 		if (descriptor_is_ours(&source->descriptor))
-			fcntl(fd, F_SETFD, inherit && posix_lock_exists(fd) ? 0 : FD_CLOEXEC);
+			descriptor_control(fd, F_SETFD,
+					   inherit && posix_lock_exists(fd) ? 0 : FD_CLOEXEC);
 	}
 	pthread_mutex_unlock(&lock);
 }

@@ -35,4 +35,6 @@ void source_inherit_locked(bool inherit);
 /* The program has taken a write lease. Opening that file would signal it, so none is opened. */
 void source_note_write_lease(void);
 
+void source_after_fork(void);
+
 #endif
