@@ -15,6 +15,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
@@ -30,12 +31,19 @@
 #define WATCH_MS	  1
 #define WATCH_IDLE_NS	  (20 * NS_PER_MS) /* without a request, after which watching stops */
 
+/* A RELEASE that is being served. */
+struct release {
+	fuse_ino_t ino;
+	struct release *prev, *next;
+};
+
 static struct {
 	struct fuse_session *session;
 	int signals, stop_event, watch_event;
 
 	pthread_mutex_t lock;
-	pthread_cond_t vacancy;
+	pthread_cond_t vacancy, released;
+	struct release *releases;
 	pthread_t threads[THREADS_MAX];
 	unsigned count, parked;
 	bool listening; /* a thread is the listener */
@@ -47,7 +55,11 @@ static struct {
 	/* The listener's own. */
 	unsigned queued, rest, penalty;
 	uint32_t last_caller;
-} loop = { .lock = PTHREAD_MUTEX_INITIALIZER, .vacancy = PTHREAD_COND_INITIALIZER };
+} loop = {
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.vacancy = PTHREAD_COND_INITIALIZER,
+	.released = PTHREAD_COND_INITIALIZER,
+};
 
 static void *work(void *unused);
 
@@ -160,6 +172,43 @@ static bool was_slow(const struct fuse_buf *request, uint64_t start_ns)
 	return preemptions == before;
 }
 
+/* Entered and left with the lock held, so that a RELEASE is listed before the next request is read.
+ */
+static void serve(const struct fuse_buf *request)
+{
+	const struct fuse_in_header *header = request->mem;
+	bool releases = header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR;
+	struct release release = { .ino = header->nodeid };
+	uint64_t start = loop.heard_ns;
+	bool slow;
+
+	if (releases)
+		DL_APPEND(loop.releases, &release);
+	pthread_mutex_unlock(&loop.lock);
+	fuse_session_process_buf(loop.session, request);
+	slow = was_slow(request, start);
+	pthread_mutex_lock(&loop.lock);
+	loop.slow = slow;
+	if (releases) {
+		DL_DELETE(loop.releases, &release);
+		pthread_cond_broadcast(&loop.released);
+	}
+}
+
+void loop_await_releases(fuse_ino_t ino)
+{
+	struct release *release;
+
+	pthread_mutex_lock(&loop.lock);
+	for (;;) {
+		DL_SEARCH_SCALAR(loop.releases, release, ino, ino);
+		if (!release)
+			break;
+		pthread_cond_wait(&loop.released, &loop.lock);
+	}
+	pthread_mutex_unlock(&loop.lock);
+}
+
 static void *work(void *unused UNUSED)
 {
 	struct fuse_buf request = { 0 };
@@ -167,8 +216,6 @@ static void *work(void *unused UNUSED)
 	pthread_mutex_lock(&loop.lock);
 	loop.summoned = false;
 	while (!loop.stopping) {
-		uint64_t start;
-		bool slow;
 		int result;
 
 		if (loop.listening) {
@@ -187,12 +234,7 @@ static void *work(void *unused UNUSED)
 			break;
 		}
 		leave_post();
-		start = loop.heard_ns;
-		pthread_mutex_unlock(&loop.lock);
-		fuse_session_process_buf(loop.session, &request);
-		slow = was_slow(&request, start);
-		pthread_mutex_lock(&loop.lock);
-		loop.slow = slow;
+		serve(&request);
 	}
 	pthread_mutex_unlock(&loop.lock);
 	free(request.mem);

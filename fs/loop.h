@@ -13,4 +13,10 @@ int loop_catch_signals(void);
  */
 int loop_run(struct fuse_session *session, void (*wind_down)(void));
 
+/*
+ * For a handler. Waits for the threads that are serving a RELEASE of @ino: close(2) does not, so
+ * its caller's next request can overtake them.
+ */
+void loop_await_releases(fuse_ino_t ino);
+
 #endif

@@ -1,4 +1,4 @@
-/* The ioctl that makes engines let go of a file. */
+/* Makes engines let go of a file: for the ioctl, and in gpu_evict_deleted(). */
 #ifndef FS_GPU_EVICT_H
 #define FS_GPU_EVICT_H
 

@@ -61,6 +61,12 @@ bool gpu_owns_ioctl(unsigned command);
 void gpu_ioctl(fuse_req_t req, unsigned command, const struct gpu_target *target, const void *in,
 	       size_t in_size);
 
+/*
+ * Has the engines close a backing file that was deleted, and waits until they have. One that takes
+ * too long is not waited for, then or later, until it has answered.
+ */
+void gpu_evict_deleted(uint64_t dev, uint64_t ino);
+
 /* Call at RELEASE and RELEASEDIR. Ends the registrations made on that file; does not wait. */
 void gpu_release(struct gpu_file **state);
 

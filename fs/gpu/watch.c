@@ -73,6 +73,14 @@ static uint64_t next_answer_by(const struct call *call)
 	return deadline;
 }
 
+/* Whether @call shows that the engine is wanted. Anybody's unlink may lead to an eviction. */
+static bool is_use(const struct call *call)
+{
+	uint32_t type = call->request.type;
+
+	return type != REQUEST_CONFIGURE && type != REQUEST_HELD && type != REQUEST_EVICT;
+}
+
 /* Notes what every reply tells, and returns the call that this one ends, if any. */
 static struct call *note_reply(struct engine *engine, const struct reply *reply)
 {
@@ -86,7 +94,7 @@ static struct call *note_reply(struct engine *engine, const struct reply *reply)
 		engine->heard_at = now_ns();
 	if (reply->type == REPLY_RESULT && (call = engine_find_call(engine, reply->tag)))
 		engine_take_call(call);
-	if (call && call->request.type != REQUEST_CONFIGURE && call->request.type != REQUEST_HELD)
+	if (call && is_use(call))
 		engine->busy_at = now_ns();
 	if (warm_changed || (call && call->request.type == REQUEST_WARM))
 		budget_share_out();

@@ -17,28 +17,36 @@
 static void reply_attributes(fuse_req_t req, struct node *node, int err)
 {
 	struct backing_stat stat;
+	double seconds = 0;
 
 	if (!err)
 		err = backing_stat(node->fd, "", &stat);
-	if (!err)
+	if (!err) {
 		node->attributes_stamp = stat.stamp;
+		seconds = attribute_seconds(node, &stat.st);
+	}
 	node_drop(node);
 	if (err)
 		fuse_reply_err(req, -err);
 	else
-		fuse_reply_attr(req, &stat.st, cache_seconds());
+		fuse_reply_attr(req, &stat.st, seconds);
 }
 
 void fs_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *fi UNUSED)
 {
-	int fd = node_hold(node_of(ino));
+	struct node *node = node_of(ino);
+	int fd = node_hold(node);
 
-	if (fd == -ESTALE)
-		retry_expect(req);
-	if (fd < 0)
+	if (fd >= 0) {
+		mapping_check(node);
+		reply_attributes(req, node, 0);
+	} else if (node->last_stat) {
+		fuse_reply_attr(req, node->last_stat, cache_seconds());
+	} else {
+		if (fd == -ESTALE)
+			retry_expect(req);
 		fuse_reply_err(req, -fd);
-	else
-		reply_attributes(req, node_of(ino), 0);
+	}
 }
 
 static int set_owner(fuse_req_t req, int fd, uid_t uid, gid_t gid)

@@ -2,9 +2,17 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "fs/loop.h"
 #include "fs/posix/create.h"
 #include "fs/posix/operations.h"
 #include "fs/posix/retry.h"
+
+/*
+ * The kernel may still use a deleted inode, for an O_PATH descriptor, a working directory or an
+ * open on its way, and says only after the unlink has returned that it does not. A file this small
+ * is kept for those few microseconds, which spares such users an ESTALE.
+ */
+#define KEPT_MAXIMUM (64 * KIB)
 
 /* Replies with @err, or else with the entry for @name in the held @parent, and drops @parent. */
 static void reply_entry(fuse_req_t req, struct node *parent, const char *name, int err)
@@ -108,17 +116,44 @@ void fs_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, const char *name
 	node_drop(node);
 }
 
-static int remove_name(struct node *parent, const char *name, int flags)
+/*
+ * Call once the file @id has lost a name. If that was its last and nobody has it open, nothing of
+ * ours keeps its space once the held @node, which may be NULL, is dropped.
+ */
+static void free_space(fuse_req_t req, struct node *node, const struct file_id *id)
+{
+	struct backing_stat stat;
+	bool known = node && !backing_stat(node->fd, "", &stat);
+
+	/* A server's client may not have heard of the new count of links. */
+	if (known && stat.st.st_nlink && !node->remote)
+		return;
+	if (node && node_is_shared(node)) {
+		retry_cancel(req);
+		loop_await_releases(node_ino(node));
+		if (node->opens)
+			return;
+	}
+	if (id->type == S_IFREG)
+		gpu_evict_deleted(id->device, id->ino);
+	if (known && !stat.st.st_nlink && (uint64_t)stat.st.st_blocks * S_BLKSIZE > KEPT_MAXIMUM)
+		node_discard(node, &stat.st);
+}
+
+static int remove_name(fuse_req_t req, struct node *parent, const char *name, int flags)
 {
 	int fd = node_hold(parent), err;
+	struct file_id id = { 0 };
 	struct node *node;
 
 	if (fd < 0)
 		return fd;
-	node = node_hold_named(parent, name);
+	node = node_hold_named(parent, name, &id);
 	err = checked(unlinkat(fd, name, flags));
 	if (node && !err)
 		node_move(node, parent, name, NULL, NULL);
+	if (!err)
+		free_space(req, node, &id);
 	if (node)
 		node_drop(node);
 	node_drop(parent);
@@ -127,31 +162,34 @@ static int remove_name(struct node *parent, const char *name, int flags)
 
 void fs_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	fuse_reply_err(req, -remove_name(node_of(parent), name, 0));
+	fuse_reply_err(req, -remove_name(req, node_of(parent), name, 0));
 }
 
 void fs_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	fuse_reply_err(req, -remove_name(node_of(parent), name, AT_REMOVEDIR));
+	fuse_reply_err(req, -remove_name(req, node_of(parent), name, AT_REMOVEDIR));
 }
 
 void fs_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
 	       const char *new_name, unsigned flags)
 {
 	struct node *from = node_of(parent), *to = node_of(new_parent), *source, *target;
+	struct file_id source_id, target_id = { 0 };
 	int err = hold_two(from, to);
 
 	if (err) {
 		fuse_reply_err(req, -err);
 		return;
 	}
-	source = node_hold_named(from, name);
-	target = node_hold_named(to, new_name);
+	source = node_hold_named(from, name, &source_id);
+	target = node_hold_named(to, new_name, &target_id);
 	err = checked(renameat2(from->fd, name, to->fd, new_name, flags));
 	if (target && !err)
 		node_move(target, to, new_name, flags & RENAME_EXCHANGE ? from : NULL, name);
 	if (source && !err)
 		node_move(source, from, name, to, new_name);
+	if (!err && !(flags & RENAME_EXCHANGE))
+		free_space(req, target, &target_id);
 	if (target)
 		node_drop(target);
 	if (source)

@@ -141,16 +141,23 @@ static int open_backing(fuse_req_t req, struct file *file)
 }
 
 /* Whether the content that the kernel has cached is that of @stat. From now on it will be. */
-static bool revalidate(struct node *node, const struct backing_stat *stat)
+static bool revalidate(struct node *node, const struct backing_stat *stat, bool mappable)
 {
 	uint64_t changed = ns_of(stat->st.st_ctim);
 	bool settled =
 		clock_ns(CLOCK_REALTIME) > changed + (node->remote ? REMOTE_SETTLE_NS : SETTLE_NS);
-
 	/* An open sees what was closed before it, however long attributes are cached. */
-	if (atomic_exchange(&node->attributes_stamp, stat->stamp) != stat->stamp)
+	bool outdated = atomic_exchange(&node->attributes_stamp, stat->stamp) != stat->stamp;
+
+	if ((mappable && mapping_expect(node)) || outdated)
 		fuse_lowlevel_notify_inval_inode(fs.session, node_ino(node), -1, 0);
 	return atomic_exchange(&node->content_stamp, settled ? stat->stamp : 0) == stat->stamp;
+}
+
+/* Whether stores through a mapping of it would go unseen. */
+static bool is_mappable(const struct file *file)
+{
+	return file->passthrough && (file->flags & O_ACCMODE) == O_RDWR;
 }
 
 int file_open(fuse_req_t req, struct node *node, struct fuse_file_info *fi,
@@ -170,8 +177,8 @@ int file_open(fuse_req_t req, struct node *node, struct fuse_file_info *fi,
 		err = backing_stat(file->fd, "", stat);
 	if (err)
 		goto free_file;
-	fi->keep_cache = revalidate(node, stat);
 	attach(req, file, fi);
+	fi->keep_cache = revalidate(node, stat, is_mappable(file));
 	return 0;
 
 free_file:
@@ -263,6 +270,8 @@ void fs_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
 		goto free_file;
 
 	attach(req, file, fi);
+	if (is_mappable(file))
+		mapping_expect(file->node);
 	entry = entry_of(file->node, &stat.st);
 	choose_data_path(fi);
 	if (fuse_reply_create(req, &entry, fi)) {

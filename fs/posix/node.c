@@ -54,6 +54,7 @@ static void unlock(void)
 	LL_FOREACH_SAFE(list, node, next) {
 		if (node->fd >= 0)
 			close(node->fd);
+		free(node->last_stat);
 		free(node);
 	}
 }
@@ -107,7 +108,7 @@ static int shelve(struct node *node)
 {
 	struct shelf *shelf = node->names ? &directories : &orphans;
 
-	if (node->names && (node->id.type != S_IFDIR || node->nested))
+	if (node->last_stat || (node->names && (node->id.type != S_IFDIR || node->nested)))
 		return take_fd(node);
 	node->shelf = shelf;
 	DL_APPEND(shelf->nodes, node);
@@ -121,7 +122,8 @@ static struct name *unref_one(struct node *node, uint64_t count)
 	if (node->refs)
 		return NULL;
 	unshelve(node);
-	HASH_DELETE(hh, table, node);
+	if (!node->last_stat)
+		HASH_DELETE(hh, table, node);
 	LL_PREPEND(dead, node);
 	return node->names;
 }
@@ -447,25 +449,52 @@ int node_hold(struct node *node)
 	return err ? err : node->fd;
 }
 
-struct node *node_hold_named(struct node *parent, const char *name)
+struct node *node_hold_named(struct node *parent, const char *name, struct file_id *id)
 {
-	struct file_id id;
 	struct node *node;
-	int fd = backing_find(parent->fd, name, &id);
+	int fd = backing_find(parent->fd, name, id);
 
 	if (fd < 0)
 		return NULL;
 	/* NFS would keep a held file as .nfsXXXX, and its directory could not be removed. */
-	if (parent->remote && id.type != S_IFDIR && backing_type(fd) == NFS_SUPER_MAGIC) {
+	if (parent->remote && id->type != S_IFDIR && backing_type(fd) == NFS_SUPER_MAGIC) {
 		close(fd);
 		return NULL;
 	}
 	lock();
-	node = find(&id);
+	node = find(id);
 	if (node)
 		fd = hold_with(node, fd);
 	unlock_and_close(fd);
 	return node;
+}
+
+bool node_is_shared(struct node *node)
+{
+	bool shared;
+
+	lock();
+	shared = node->holds > 1;
+	unlock();
+	return shared;
+}
+
+void node_discard(struct node *node, const struct stat *st)
+{
+	struct stat *copy = malloc(sizeof(*copy));
+
+	if (!copy)
+		return;
+	*copy = *st;
+	node_orphan(node);
+	lock();
+	if (!node->last_stat) {
+		/* The next file may get its inode number, and even its time of birth. */
+		HASH_DELETE(hh, table, node);
+		copy = atomic_exchange(&node->last_stat, copy);
+	}
+	unlock();
+	free(copy);
 }
 
 void node_move(struct node *node, struct node *parent, const char *name, struct node *new_parent,

@@ -18,6 +18,8 @@ struct node {
 	struct file_id id;
 	bool remote, nested; /* as in struct backing_stat */
 
+	struct stat *_Atomic last_stat; /* set by node_discard() */
+
 	/* Private to node.c. */
 	int fd;		/* O_PATH, or -1 */
 	unsigned holds; /* users of fd */
@@ -32,9 +34,12 @@ struct node {
 	_Atomic uint64_t attributes_stamp, content_stamp;
 
 	/* file.c */
-	unsigned opens;
-	atomic_uint writers;
+	atomic_uint opens, writers;
 	int backing_id; /* for passthrough, or 0 */
+
+	/* mapping.c: the opens that allow a writable mapping, and how many of them have none left
+	 */
+	_Atomic uint64_t mappable_opens, unmapped_opens;
 
 	/* directory.c */
 	_Atomic uint64_t listed_ns;
@@ -70,9 +75,19 @@ void node_drop(struct node *node);
 
 /*
  * Holds the node that @name in the held @parent leads to, or returns NULL if there is none. Call it
- * before taking that name away, so that the node stays within reach.
+ * before taking that name away, so that the node stays within reach. *@id is set if the name
+ * exists.
  */
-struct node *node_hold_named(struct node *parent, const char *name);
+struct node *node_hold_named(struct node *parent, const char *name, struct file_id *id);
+
+/* Whether anyone but the caller holds @node. */
+bool node_is_shared(struct node *node);
+
+/*
+ * For a deleted file: has node_drop() close its descriptor, rather than keep it for as long as the
+ * kernel knows the node. All that then remains of the file is @st.
+ */
+void node_discard(struct node *node, const struct stat *st);
 
 /* Records that the held @node lost a name and, unless @new_parent is NULL, gained another. */
 void node_move(struct node *node, struct node *parent, const char *name, struct node *new_parent,

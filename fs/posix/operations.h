@@ -4,6 +4,7 @@
 
 #include <fuse_lowlevel.h>
 
+#include "fs/posix/mapping.h"
 #include "fs/posix/node.h"
 #include "fs/state.h"
 #include "gpuio/util/base.h"
@@ -16,12 +17,17 @@ static inline double cache_seconds(void)
 	return (double)fs.options.cache_time_ms / 1000;
 }
 
+static inline double attribute_seconds(const struct node *node, const struct stat *st)
+{
+	return mapping_may_change(node, st) ? 0 : cache_seconds();
+}
+
 static inline struct fuse_entry_param entry_of(const struct node *node, const struct stat *st)
 {
 	return (struct fuse_entry_param){
 		.ino = node_ino(node),
 		.attr = *st,
-		.attr_timeout = cache_seconds(),
+		.attr_timeout = attribute_seconds(node, st),
 		.entry_timeout = cache_seconds(),
 	};
 }

@@ -81,3 +81,12 @@ struct node *retry_end(fuse_req_t req)
 	slot->deadline_ns = 0;
 	return atomic_exchange(&slot->held, NULL);
 }
+
+void retry_cancel(fuse_req_t req)
+{
+	struct node *node = retry_end(req);
+
+	if (node)
+		node_drop(node);
+	drop_expired();
+}

@@ -17,4 +17,7 @@ int retry_lookup(fuse_req_t req, struct node *parent, const char *name, struct b
 /* Call at an open. Returns the node held for it, for the caller to drop, or NULL. */
 struct node *retry_end(fuse_req_t req);
 
+/* Call when that thread does something else instead. Drops what was held in vain. */
+void retry_cancel(fuse_req_t req);
+
 #endif
