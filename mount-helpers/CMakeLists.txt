@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c doctor/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS commands/*.c common/*.c)
 add_executable(gpuiofs-command ${sources})
 set_target_properties(gpuiofs-command PROPERTIES OUTPUT_NAME gpuiofs)
 target_link_libraries(gpuiofs-command PRIVATE gpuiofs device util PkgConfig::JSON)

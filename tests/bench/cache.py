@@ -48,7 +48,8 @@ def resident(rig, stack):
     # Both copies leave the GPU with this mount and its worker.
     mount = stack.enter_context(rig.variant("resident"))
     mount.main.run("warm", timeout=120, file="model")
-    read = partial(mount.main.run, "read", method="gpuiofs", file="model", size=rig.sizes["model"])
+    job = {"method": "gpuiofs", "file": "model", "size": rig.sizes["model"]}
+    read = partial(mount.main.run, "read", timeout=4 * rig.options.timeout, **job)
     link = large.link_row(rig, rig.options.size)
     yield link
     for name, registered in {"registered": 1, "unregistered": 0}.items():

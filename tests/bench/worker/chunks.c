@@ -81,7 +81,7 @@ static void remove_share(const struct share *share)
 void job_chunks(const struct job *job)
 {
 	size_t total = job->count * job->size;
-	struct buffer *buffer = buffer_for(job, 2 * total), read_back = *buffer;
+	struct bench_buffer *buffer = buffer_for(job, 2 * total), read_back = *buffer;
 	struct chunks chunks = { .job = job, .base = buffer->ptr };
 
 	pattern_store(buffer, total);

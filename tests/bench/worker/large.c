@@ -35,31 +35,31 @@ static void loop_share(const struct share *share)
 {
 	struct transfer *transfer = share->arg;
 	const struct job *job = transfer->job;
-	struct lane *lane = lane_get(share->index);
+	struct staging *staging = staging_get(share->index);
 	size_t at;
 
 	while ((at = atomic_fetch_add(&transfer->next, job->chunk)) < job->size) {
 		size_t size = MIN(job->chunk, job->size - at);
 
-		if (!handle_read(&transfer->handle, lane_take(lane, job->spin), 0, size,
+		if (!handle_read(&transfer->handle, staging_take(staging, job->spin), 0, size,
 				 job->offset + at))
 			break;
-		lane_send(lane, transfer->base + at, size);
+		staging_send(staging, transfer->base + at, size);
 	}
-	CUDA(cuStreamSynchronize, lane->stream);
+	CUDA(cuStreamSynchronize, staging->stream);
 }
 
 /* Goes on for job->millis if that is set. */
 void job_read(const struct job *job)
 {
-	struct buffer *buffer = buffer_for(job, job->size);
+	struct bench_buffer *buffer = buffer_for(job, job->size);
 	struct transfer transfer = { .job = job, .base = buffer->ptr };
 	uint64_t deadline, passes = 0;
 
 	if (uses(job, "loop")) {
-		if (!job->chunk || job->chunk > LANE_SIZE)
-			die("the loop's chunk must be from 1 to %zu", LANE_SIZE);
-		lanes_prepare(job->threads);
+		if (!job->chunk || job->chunk > STAGING_SIZE)
+			die("the loop's chunk must be from 1 to %zu", STAGING_SIZE);
+		staging_prepare(job->threads);
 	}
 	if (!handle_open(job, job->file, O_RDONLY, &transfer.handle))
 		return;
@@ -89,7 +89,7 @@ static void verify_written(const struct job *job)
 /* Writes a new file. No method flushes it: a buffered write ends in the page cache. */
 void job_write(const struct job *job)
 {
-	struct buffer *buffer = buffer_for(job, job->size);
+	struct bench_buffer *buffer = buffer_for(job, job->size);
 	struct transfer transfer = { .job = job, .base = buffer->ptr, .write = true };
 	int directory = job_directory(job);
 
@@ -111,9 +111,9 @@ void job_write(const struct job *job)
 /* The link's own rate. The source is far larger than any cache, but is sent several times. */
 void job_link(const struct job *job)
 {
-	static struct buffer *source;
-	struct buffer *buffer = buffer_for(job, job->size);
-	struct lane *lane = lane_get(0);
+	static struct bench_buffer *source;
+	struct bench_buffer *buffer = buffer_for(job, job->size);
+	struct staging *staging = staging_get(0);
 
 	if (!source) {
 		source = buffer_for(&(struct job){ .method = "", .memory = "pinned" },
@@ -123,9 +123,9 @@ void job_link(const struct job *job)
 	measure_begin(job);
 	for (size_t at = 0; at < job->size; at += source->size)
 		CUDA(cuMemcpyHtoDAsync, (CUdeviceptr)buffer->ptr + at, source->ptr,
-		     MIN(source->size, job->size - at), lane->stream);
-	CUDA(cuEventRecord, lane->sent[0], lane->stream);
-	CUDA(cuEventSynchronize, lane->sent[0]);
+		     MIN(source->size, job->size - at), staging->stream);
+	CUDA(cuEventRecord, staging->sent[0], staging->stream);
+	CUDA(cuEventSynchronize, staging->sent[0]);
 	measure_end(job, job->size, 1);
 	pattern_verify(buffer, MIN(source->size, job->size), 0);
 }

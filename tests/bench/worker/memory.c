@@ -31,8 +31,8 @@ static void *alloc_pool(size_t size)
 {
 	CUdeviceptr ptr;
 
-	CUDA(cuMemAllocAsync, &ptr, size, lane_get(0)->stream);
-	CUDA(cuStreamSynchronize, lane_get(0)->stream);
+	CUDA(cuMemAllocAsync, &ptr, size, staging_get(0)->stream);
+	CUDA(cuStreamSynchronize, staging_get(0)->stream);
 	return (void *)ptr;
 }
 
@@ -97,7 +97,7 @@ static const struct memory_kind {
 	{ "malloc", alloc_plain, false, false },
 };
 
-static struct buffer *buffers;
+static struct bench_buffer *buffers;
 
 static const struct memory_kind *kind_named(const char *name)
 {
@@ -107,9 +107,9 @@ static const struct memory_kind *kind_named(const char *name)
 	die("unknown memory %s", name);
 }
 
-static struct buffer *find_or_alloc(const struct memory_kind *kind, size_t size)
+static struct bench_buffer *find_or_alloc(const struct memory_kind *kind, size_t size)
 {
-	struct buffer *buffer;
+	struct bench_buffer *buffer;
 
 	for (buffer = buffers; buffer; buffer = buffer->next)
 		if (buffer->kind == kind && buffer->size == size)
@@ -117,17 +117,17 @@ static struct buffer *find_or_alloc(const struct memory_kind *kind, size_t size)
 	if (kind->needs_gpu)
 		cuda_enter();
 	buffer = must_calloc(1, sizeof(*buffer));
-	*buffer = (struct buffer){ .kind = kind,
-				   .ptr = kind->alloc(size),
-				   .size = size,
-				   .on_gpu = kind->on_gpu,
-				   .next = buffers };
+	*buffer = (struct bench_buffer){ .kind = kind,
+					 .ptr = kind->alloc(size),
+					 .size = size,
+					 .on_gpu = kind->on_gpu,
+					 .next = buffers };
 	buffers = buffer;
 	return buffer;
 }
 
 /* A buffer reaches the daemon, and starts the engine, on first use: that is timed apart. */
-static void introduce(const struct buffer *buffer)
+static void introduce(const struct bench_buffer *buffer)
 {
 	static const struct job job = { .method = "gpuiofs" };
 	uint64_t began = now_ns();
@@ -140,7 +140,7 @@ static void introduce(const struct buffer *buffer)
 	answer("first_use_s", (now_ns() - began) / 1e9);
 }
 
-static void set_in_gpuiofs(struct buffer *buffer, bool wanted)
+static void set_in_gpuiofs(struct bench_buffer *buffer, bool wanted)
 {
 	bool needless = buffer->kind->alloc == alloc_shared;
 
@@ -155,7 +155,7 @@ static void set_in_gpuiofs(struct buffer *buffer, bool wanted)
 }
 
 /* cuFile refuses to register some kinds of memory, and then reads into them all the same. */
-static void set_in_cufile(struct buffer *buffer, bool wanted)
+static void set_in_cufile(struct bench_buffer *buffer, bool wanted)
 {
 	if (buffer->in_cufile == wanted)
 		return;
@@ -172,9 +172,9 @@ static void zero_share(const struct share *share)
 	memset((char *)share->arg + share->begin, 0, share->end - share->begin);
 }
 
-struct buffer *buffer_for(const struct job *job, size_t size)
+struct bench_buffer *buffer_for(const struct job *job, size_t size)
 {
-	struct buffer *buffer = find_or_alloc(kind_named(job->memory), size);
+	struct bench_buffer *buffer = find_or_alloc(kind_named(job->memory), size);
 
 	/* One library at a time, so that neither gains or loses by the other's registration. */
 	if (uses(job, "gpuiofs")) {
@@ -196,46 +196,47 @@ struct buffer *buffer_for(const struct job *job, size_t size)
 
 void buffers_unregister(void)
 {
-	for (struct buffer *buffer = buffers; buffer; buffer = buffer->next)
+	for (struct bench_buffer *buffer = buffers; buffer; buffer = buffer->next)
 		set_in_gpuiofs(buffer, false);
 }
 
-struct lane *lane_get(unsigned index)
+struct staging *staging_get(unsigned index)
 {
-	static struct lane lanes[MAX_THREADS];
-	struct lane *lane = &lanes[index];
+	static struct staging all[MAX_THREADS];
+	struct staging *staging = &all[index];
 
-	if (lane->half[0])
-		return lane;
-	CUDA(cuStreamCreate, &lane->stream, CU_STREAM_NON_BLOCKING);
+	if (staging->half[0])
+		return staging;
+	CUDA(cuStreamCreate, &staging->stream, CU_STREAM_NON_BLOCKING);
 	for (unsigned i = 0; i < 2; i++) {
 		/* On huge pages, which cuMemHostAlloc does not promise. */
-		lane->half[i] = memset(alloc_plain(LANE_SIZE), 0, LANE_SIZE);
-		CUDA(cuMemHostRegister, lane->half[i], LANE_SIZE, 0);
-		CUDA(cuEventCreate, &lane->sent[i],
+		staging->half[i] = memset(alloc_plain(STAGING_SIZE), 0, STAGING_SIZE);
+		CUDA(cuMemHostRegister, staging->half[i], STAGING_SIZE, 0);
+		CUDA(cuEventCreate, &staging->sent[i],
 		     CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
 	}
-	return lane;
+	return staging;
 }
 
-void lanes_prepare(unsigned count)
+void staging_prepare(unsigned count)
 {
 	for (unsigned i = 0; i < count; i++)
-		lane_get(i);
+		staging_get(i);
 }
 
-char *lane_take(struct lane *lane, bool spin)
+char *staging_take(struct staging *staging, bool spin)
 {
-	while (spin &&
-	       RESOLVED(cuda_symbol, cuEventQuery)(lane->sent[lane->turn]) == CUDA_ERROR_NOT_READY)
+	while (spin && RESOLVED(cuda_symbol, cuEventQuery)(staging->sent[staging->turn]) ==
+			       CUDA_ERROR_NOT_READY)
 		sched_yield();
-	CUDA(cuEventSynchronize, lane->sent[lane->turn]);
-	return lane->half[lane->turn];
+	CUDA(cuEventSynchronize, staging->sent[staging->turn]);
+	return staging->half[staging->turn];
 }
 
-void lane_send(struct lane *lane, char *dst, size_t size)
+void staging_send(struct staging *staging, char *dst, size_t size)
 {
-	CUDA(cuMemcpyHtoDAsync, (CUdeviceptr)dst, lane->half[lane->turn], size, lane->stream);
-	CUDA(cuEventRecord, lane->sent[lane->turn], lane->stream);
-	lane->turn ^= 1;
+	CUDA(cuMemcpyHtoDAsync, (CUdeviceptr)dst, staging->half[staging->turn], size,
+	     staging->stream);
+	CUDA(cuEventRecord, staging->sent[staging->turn], staging->stream);
+	staging->turn ^= 1;
 }

@@ -6,7 +6,7 @@
 #include "worker.h"
 
 struct check {
-	const struct buffer *buffer;
+	const struct bench_buffer *buffer;
 	uint64_t position;
 	const uint32_t *blocks;
 	int fd;
@@ -38,24 +38,24 @@ void pattern_fill(char *dst, uint64_t position, size_t size)
 
 static void store_share(const struct share *share)
 {
-	const struct buffer *buffer = ((struct check *)share->arg)->buffer;
-	struct lane *lane;
+	const struct bench_buffer *buffer = ((struct check *)share->arg)->buffer;
+	struct staging *staging;
 
 	if (!buffer->on_gpu) {
 		pattern_fill(buffer->ptr + share->begin, share->begin, share->end - share->begin);
 		return;
 	}
-	lane = lane_get(share->index);
-	for (size_t at = share->begin; at < share->end; at += LANE_SIZE) {
-		size_t size = MIN(LANE_SIZE, share->end - at);
+	staging = staging_get(share->index);
+	for (size_t at = share->begin; at < share->end; at += STAGING_SIZE) {
+		size_t size = MIN(STAGING_SIZE, share->end - at);
 
-		pattern_fill(lane_take(lane, false), at, size);
-		lane_send(lane, buffer->ptr + at, size);
+		pattern_fill(staging_take(staging, false), at, size);
+		staging_send(staging, buffer->ptr + at, size);
 	}
-	CUDA(cuStreamSynchronize, lane->stream);
+	CUDA(cuStreamSynchronize, staging->stream);
 }
 
-void pattern_store(const struct buffer *buffer, size_t size)
+void pattern_store(const struct bench_buffer *buffer, size_t size)
 {
 	in_parallel(all_threads(), size, BLOCK, store_share, &(struct check){ .buffer = buffer });
 }
@@ -81,29 +81,29 @@ static void verify_share(const struct share *share)
 {
 	const struct check *check = share->arg;
 
-	for (size_t at = share->begin; at < share->end; at += LANE_SIZE) {
-		size_t size = MIN(LANE_SIZE, share->end - at);
+	for (size_t at = share->begin; at < share->end; at += STAGING_SIZE) {
+		size_t size = MIN(STAGING_SIZE, share->end - at);
 		const char *data = check->buffer->ptr + at;
 
 		if (check->buffer->on_gpu) {
-			struct lane *lane = lane_get(share->index);
+			struct staging *staging = staging_get(share->index);
 
-			CUDA(cuMemcpyDtoHAsync, lane->half[0], (CUdeviceptr)data, size,
-			     lane->stream);
-			CUDA(cuStreamSynchronize, lane->stream);
-			data = lane->half[0];
+			CUDA(cuMemcpyDtoHAsync, staging->half[0], (CUdeviceptr)data, size,
+			     staging->stream);
+			CUDA(cuStreamSynchronize, staging->stream);
+			data = staging->half[0];
 		}
 		compare(check, data, at, size);
 	}
 }
 
-void pattern_verify(const struct buffer *buffer, size_t size, uint64_t position)
+void pattern_verify(const struct bench_buffer *buffer, size_t size, uint64_t position)
 {
 	in_parallel(all_threads(), size, BLOCK, verify_share,
 		    &(struct check){ .buffer = buffer, .position = position });
 }
 
-void pattern_verify_blocks(const struct buffer *buffer, const uint32_t *blocks, size_t count)
+void pattern_verify_blocks(const struct bench_buffer *buffer, const uint32_t *blocks, size_t count)
 {
 	in_parallel(all_threads(), count * BLOCK, BLOCK, verify_share,
 		    &(struct check){ .buffer = buffer, .blocks = blocks });

@@ -11,7 +11,7 @@
 
 struct scatter {
 	const struct job *job;
-	struct buffer *buffer;
+	struct bench_buffer *buffer;
 	struct handle handle;
 	uint32_t *blocks;
 	size_t done;

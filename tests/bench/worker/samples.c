@@ -24,20 +24,21 @@ static void read_sample(const struct samples *samples, size_t index, char *base,
 	handle_close(&handle);
 }
 
-static void read_by_loop(const struct samples *samples, struct lane *lane, size_t begin, size_t end)
+static void read_by_loop(const struct samples *samples, struct staging *staging, size_t begin,
+			 size_t end)
 {
 	size_t size = samples->job->size,
-	       packed = MAX(MIN(samples->job->chunk, LANE_SIZE) / size, 1);
+	       packed = MAX(MIN(samples->job->chunk, STAGING_SIZE) / size, 1);
 
 	for (size_t first = begin; first < end; first += packed) {
 		size_t count = MIN(packed, end - first);
-		char *staging = lane_take(lane, true);
+		char *half = staging_take(staging, true);
 
 		for (size_t i = 0; i < count; i++)
-			read_sample(samples, first + i, staging, i * size);
-		lane_send(lane, samples->base + first * size, count * size);
+			read_sample(samples, first + i, half, i * size);
+		staging_send(staging, samples->base + first * size, count * size);
 	}
-	CUDA(cuStreamSynchronize, lane->stream);
+	CUDA(cuStreamSynchronize, staging->stream);
 }
 
 static void peer_share(const struct share *share)
@@ -51,7 +52,7 @@ static void peer_share(const struct share *share)
 		size_t end = first + count * (share->index + 1) / share->threads;
 
 		if (uses(job, "loop"))
-			read_by_loop(samples, lane_get(share->index), begin, end);
+			read_by_loop(samples, staging_get(share->index), begin, end);
 		else
 			for (size_t i = begin; i < end && !job_failed(); i++)
 				read_sample(samples, i, samples->base, i * job->size);
@@ -81,13 +82,13 @@ static void read_by_gpuiofs(const struct samples *samples)
 
 void job_samples(const struct job *job)
 {
-	struct buffer *buffer = buffer_for(job, job->count * job->size);
+	struct bench_buffer *buffer = buffer_for(job, job->count * job->size);
 	struct samples samples = { job, buffer->ptr, must_calloc(job->count, SAMPLE_NAME_MAX) };
 
 	for (size_t i = 0; i < job->count; i++)
 		sample_name(samples.names[i], i);
 	if (uses(job, "loop"))
-		lanes_prepare(job->threads);
+		staging_prepare(job->threads);
 	measure_begin(job);
 	if (uses(job, "gpuiofs"))
 		read_by_gpuiofs(&samples);

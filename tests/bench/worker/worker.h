@@ -77,43 +77,43 @@ unsigned all_threads(void);
 
 /* memory.c */
 
-struct buffer {
+struct bench_buffer {
 	const struct memory_kind *kind;
 	char *ptr;
 	size_t size;
 	bool on_gpu; /* reached by copies, not by the CPU */
 	bool in_gpuiofs, in_cufile;
-	struct buffer *next;
+	struct bench_buffer *next;
 };
 
 /* A zeroed buffer of the job's kind, registered or not as the job asks. Kept for later jobs. */
-struct buffer *buffer_for(const struct job *job, size_t size);
+struct bench_buffer *buffer_for(const struct job *job, size_t size);
 void buffers_unregister(void);
 
-#define LANE_SIZE (8 * MIB)
+#define STAGING_SIZE (8 * MIB)
 
 /* Pinned double buffers and a stream, for one thread. */
-struct lane {
+struct staging {
 	char *half[2];
 	CUevent sent[2];
 	CUstream stream;
 	unsigned turn;
 };
 
-/* Made on first use, so call lanes_prepare() before the clock starts. */
-struct lane *lane_get(unsigned index);
-void lanes_prepare(unsigned count);
-/* A half that no copy is reading. lane_send() copies it to the GPU and moves on to the other. */
-char *lane_take(struct lane *lane, bool spin);
-void lane_send(struct lane *lane, char *dst, size_t size);
+/* Made on first use, so call staging_prepare() before the clock starts. */
+struct staging *staging_get(unsigned index);
+void staging_prepare(unsigned count);
+/* A half that no copy is reading. staging_send() copies it to the GPU and moves on to the other. */
+char *staging_take(struct staging *staging, bool spin);
+void staging_send(struct staging *staging, char *dst, size_t size);
 
 /* pattern.c: every file holds one endless random sequence, so bytes are checked without I/O */
 
 void pattern_fill(char *dst, uint64_t position, size_t size);
-void pattern_store(const struct buffer *buffer, size_t size);
-void pattern_verify(const struct buffer *buffer, size_t size, uint64_t position);
+void pattern_store(const struct bench_buffer *buffer, size_t size);
+void pattern_verify(const struct bench_buffer *buffer, size_t size, uint64_t position);
 /* Block i of the buffer must be block blocks[i] of the sequence. */
-void pattern_verify_blocks(const struct buffer *buffer, const uint32_t *blocks, size_t count);
+void pattern_verify_blocks(const struct bench_buffer *buffer, const uint32_t *blocks, size_t count);
 /* The file must be exactly @size bytes of the sequence, from @position on. */
 void pattern_verify_file(int fd, size_t size, uint64_t position, unsigned threads);
 

@@ -1,0 +1,212 @@
+/* Real transfers, with their bytes compared: a peer transfer can claim success and be wrong. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "gpuio/util/base.h"
+#include "gpuio/util/error.h"
+#include "mount-helpers/commands/doctor/doctor.h"
+#include "mount-helpers/common/cli.h"
+#include "mount-helpers/common/daemon.h"
+#include "mount-helpers/common/device_buffer.h"
+#include "mount-helpers/common/meter.h"
+#include "mount-helpers/common/output.h"
+#include "mount-helpers/common/scratch.h"
+#include "mount-helpers/common/source.h"
+
+#define PEER_COPY_SIZE (32 * MIB)
+
+struct trial {
+	const char *check;
+	int open_flags; /* with O_DIRECT, the file is first dropped from the cache */
+	unsigned flags;
+};
+
+static int set_cache(const struct doctor *doctor, const struct source *source, bool cached)
+{
+	static char discarded[MIB];
+
+	for (size_t at = 0; cached && at < doctor->size; at += sizeof(discarded))
+		if (pread(source->fd, discarded, sizeof(discarded), at) < 0)
+			return fail_errno("cannot read %s", source->path);
+	if (cached)
+		return 0;
+	if (doctor->on_mount)
+		return daemon_evict(source->fd, source->path, GPUIOFS_IOC_EVICT_PAGES);
+	posix_fadvise(source->fd, 0, 0, POSIX_FADV_DONTNEED);
+	return 0;
+}
+
+static int transfer(const struct doctor *doctor, const struct trial *trial,
+		    const struct device_buffer *buffer, struct meter *meter)
+{
+	size_t size = MIN(doctor->size, buffer->size);
+	bool cached = !(trial->open_flags & O_DIRECT);
+	struct source source;
+	int err = source_open(doctor->file, trial->open_flags, trial->flags, &source);
+
+	if (err)
+		return err;
+	if (cached && doctor->on_mount && buffer->device != device_host())
+		source_await_quiet(&source);
+	err = set_cache(doctor, &source, cached);
+	/* The first two reads may leave the pinning for later, and this is to try it. */
+	for (int i = 0; i < 2 && cached && !err; i++)
+		err = source_read(&source, buffer->ptr, size, 0);
+	if (!err)
+		err = device_buffer_scramble(buffer);
+	if (!err) {
+		err = trial->open_flags & O_RDWR ? source_write(&source, buffer->ptr, size, 0)
+						 : source_read(&source, buffer->ptr, size, 0);
+		meter_count(meter);
+	}
+	source_close(&source);
+	return err ? err : device_buffer_verify(buffer, 0, size, doctor->file, 0);
+}
+
+/* The first reason that a person could act on, or NULL. */
+static const char *advice_for(uint64_t reasons)
+{
+	static const enum gpuiofs_reason serious[] = {
+		GPUIOFS_REASON_P2P_MISMATCH, GPUIOFS_REASON_DAEMON_LOST,
+		GPUIOFS_REASON_REFUSED,	     GPUIOFS_REASON_UNSHAREABLE,
+		GPUIOFS_REASON_PIN_FAILED,   GPUIOFS_REASON_PIN_BUDGET,
+		GPUIOFS_REASON_P2P_REFUSED,  GPUIOFS_REASON_P2P_UNCONFIRMED,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(serious); i++)
+		if (reasons >> serious[i] & 1)
+			return gpuiofs_reason_text(serious[i]);
+	return NULL;
+}
+
+static void run_trial(const struct doctor *doctor, struct device *device, const struct trial *trial)
+{
+	struct meter meter = { 0 };
+	struct device_buffer buffer;
+	const char *advice;
+	int err = device_buffer_create(device, doctor->size, &buffer);
+
+	if (!err) {
+		err = transfer(doctor, trial, &buffer, &meter);
+		if (!err && trial->flags & GPUIOFS_REQUIRE_P2P &&
+		    meter.total.route_bytes[GPUIOFS_ROUTE_P2P] != meter.total.done)
+			err = fail(-EOPNOTSUPP, "the vendor did not confirm P2P: %s",
+				   meter_routes(&meter));
+		device_buffer_destroy(&buffer);
+	}
+	advice = advice_for(meter.total.reasons);
+	if (err)
+		finding(BROKEN, trial->check, NULL, "%s", error_text());
+	else
+		finding(advice ? WARNING : FINE, trial->check, advice, "%s verified: %s",
+			as_bytes(meter.total.done).text, meter_routes(&meter));
+}
+
+static int probe_p2p(const struct doctor *doctor, struct device *gpu)
+{
+	struct device_scope scope;
+	int err = gpu->ops->enter(gpu, &scope);
+
+	if (err)
+		return err;
+	err = gpu->ops->p2p->probe(gpu);
+	gpu->ops->leave(&scope);
+	if (!err && doctor->on_mount && !(doctor->hello.features & GPUIOFS_IOC_HAS_P2P))
+		return fail(-EOPNOTSUPP, "the mount has the option nop2p");
+	if (!err && doctor->size && !doctor->has_direct_io)
+		return fail(-EOPNOTSUPP, "the filesystem has no direct I/O");
+	return err;
+}
+
+void try_transfers(const struct doctor *doctor, struct device *device)
+{
+	if (doctor->size)
+		run_trial(doctor, device, &(struct trial){ "cached", O_RDONLY, 0 });
+	if (doctor->is_scratch && doctor->has_direct_io)
+		run_trial(doctor, device, &(struct trial){ "uncached", O_RDONLY | O_DIRECT, 0 });
+	if (!device->ops->p2p)
+		return;
+	if (probe_p2p(doctor, device))
+		finding(NOTE, "p2p", NULL, "uncached reads and writes take the bounce route: %s",
+			error_text());
+	else
+		finding(FINE, "p2p",
+			"`gpuiofs doctor --qualify-p2p DIRECTORY` proves it for one disk.",
+			"the driver offers storage P2P");
+}
+
+void qualify_p2p(const struct doctor *doctor, struct device *gpu)
+{
+	if (!doctor->is_scratch) {
+		finding(BROKEN, "p2p-read", "Name a writable directory.",
+			"no temporary file can be made in %s", doctor->path);
+		return;
+	}
+	run_trial(doctor, gpu,
+		  &(struct trial){ "p2p-read", O_RDONLY | O_DIRECT, GPUIOFS_REQUIRE_P2P });
+	run_trial(doctor, gpu,
+		  &(struct trial){ "p2p-write", O_RDWR | O_DIRECT, GPUIOFS_REQUIRE_P2P });
+}
+
+/* Copies twice and times the second, because the first sets up the mapping. */
+static int copy_to_peer(const struct device_buffer *from, const struct device_buffer *to,
+			size_t size, uint64_t *ns)
+{
+	char *sent = must(malloc(2 * size)), *received = sent + size;
+	int err = 0;
+
+	for (int round = 0; !err && round < 2; round++) {
+		fill_random(sent, size);
+		err = device_copy_now(from->device, COPY_TO_DEVICE, from->ptr, sent, size);
+		*ns = now_ns();
+		if (!err)
+			err = device_copy_now(from->device, COPY_ON_DEVICE, to->ptr, from->ptr,
+					      size);
+		*ns = now_ns() - *ns;
+	}
+	if (!err)
+		err = device_copy_now(to->device, COPY_TO_HOST, received, to->ptr, size);
+	if (!err && memcmp(sent, received, size) != 0)
+		err = fail(-EBADMSG, "the copy claimed success and delivered wrong bytes");
+	free(sent);
+	return err;
+}
+
+static void try_pair(struct device *source, struct device *target)
+{
+	struct device_buffer from, to;
+	uint64_t ns = 0;
+	size_t size = 0;
+	int err = device_buffer_create(source, PEER_COPY_SIZE, &from);
+
+	if (!err) {
+		err = device_buffer_create(target, PEER_COPY_SIZE, &to);
+		if (!err) {
+			size = MIN(from.size, to.size);
+			err = copy_to_peer(&from, &to, size, &ns);
+			device_buffer_destroy(&to);
+		}
+		device_buffer_destroy(&from);
+	}
+	if (err)
+		finding(BROKEN, "copy",
+			err == -EBADMSG
+				? "Check both GPUs' BAR sizes and the IOMMU, above, and PCIe ACS."
+				: NULL,
+			"%s to %s: %s", source->name, target->name, error_text());
+	else
+		finding(FINE, "copy", NULL, "%s to %s: %s verified at %s, %s", source->name,
+			target->name, as_bytes(size).text, as_rate(size, ns).text,
+			device_has_peer(source, target) ? "with peer access" : "through the host");
+}
+
+void try_peers(const struct doctor *doctor)
+{
+	about("peers");
+	for (size_t from = 0; from < doctor->gpu_count; from++)
+		for (size_t to = 0; to < doctor->gpu_count; to++)
+			if (from != to && doctor->gpus[from]->ops == doctor->gpus[to]->ops)
+				try_pair(doctor->gpus[from], doctor->gpus[to]);
+}

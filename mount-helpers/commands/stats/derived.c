@@ -1,0 +1,31 @@
+/* The figures that every form works out from a mount's counters. */
+#include "mount-helpers/commands/stats/stats.h"
+
+struct gpuiofs_ioc_engine stats_engine_total(const struct gpuiofs_ioc_stats *stats)
+{
+	struct gpuiofs_ioc_engine total = { 0 };
+
+	for (uint32_t i = 0; i < stats->engine_count; i++) {
+		total.requests += stats->engines[i].requests;
+		total.clients += stats->engines[i].clients;
+		total.pinned_bytes += stats->engines[i].pinned_bytes;
+		total.resident_bytes += stats->engines[i].resident_bytes;
+		total.staging_bytes += stats->engines[i].staging_bytes;
+	}
+	return total;
+}
+
+double stats_percentile_ns(const uint64_t latency[GPUIOFS_IOC_LATENCY_BUCKETS], double fraction)
+{
+	double rank = 0;
+
+	for (unsigned i = 0; i < GPUIOFS_IOC_LATENCY_BUCKETS; i++)
+		rank += latency[i];
+	rank *= fraction;
+	for (unsigned i = 0; i < GPUIOFS_IOC_LATENCY_BUCKETS; i++) {
+		if (latency[i] && rank <= latency[i])
+			return (UINT64_C(1) << i) * (1 + rank / latency[i]);
+		rank -= latency[i];
+	}
+	return 0;
+}

@@ -1,0 +1,32 @@
+/* The forms in which gpuiofs stats prints a mount's counters. */
+#ifndef MOUNT_HELPERS_COMMANDS_STATS_STATS_H
+#define MOUNT_HELPERS_COMMANDS_STATS_STATS_H
+
+#include <stddef.h>
+
+#include "gpuiofs_ioctl.h"
+
+/* A budget that only the engines can work out, from the size of each GPU. */
+#define STATS_UNKNOWN UINT64_MAX
+
+/* The files that the caller's own engine keeps warm. */
+struct warm_files {
+	struct gpuiofs_ioc_held *files;
+	size_t count;
+};
+
+/* The engines' counters, summed. Its pid and uid mean nothing. */
+struct gpuiofs_ioc_engine stats_engine_total(const struct gpuiofs_ioc_stats *stats);
+
+/* The time within which @fraction of the transfers ended, interpolated. 0 if there were none. */
+double stats_percentile_ns(const uint64_t latency[GPUIOFS_IOC_LATENCY_BUCKETS], double fraction);
+
+/* Rates and latencies are those since @earlier, which may be NULL for the mount's beginning. */
+void stats_print_text(const char *mountpoint, const struct gpuiofs_ioc_hello *hello,
+		      const struct warm_files *warm, const struct gpuiofs_ioc_stats *stats,
+		      const struct gpuiofs_ioc_stats *earlier);
+void stats_print_json(const char *mountpoint, const struct gpuiofs_ioc_hello *hello,
+		      const struct warm_files *warm, const struct gpuiofs_ioc_stats *stats);
+void stats_print_prometheus(const char *mountpoint, const struct gpuiofs_ioc_stats *stats);
+
+#endif

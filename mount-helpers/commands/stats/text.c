@@ -1,0 +1,126 @@
+/* A mount's counters, for a person. */
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "gpuiofs.h"
+#include "mount-helpers/commands/stats/stats.h"
+#include "mount-helpers/common/output.h"
+#include "mount-helpers/common/text.h"
+
+static void print_direction(const char *label, uint64_t bytes, uint64_t transfers,
+			    uint64_t recent_bytes, uint64_t span_ns, const char *when)
+{
+	printf("  %-11s%s in %" PRIu64 " transfer%s; %s %s\n", label, as_bytes(bytes).text,
+	       transfers, plural(transfers), as_rate(recent_bytes, span_ns).text, when);
+}
+
+static void print_routes(const struct gpuiofs_ioc_stats *stats)
+{
+	const char *label = "Routes";
+
+	for (unsigned route = 0; gpuiofs_route_name(route); route++, label = "")
+		printf("  %-11s%-10s%10s  %3.0f%%\n", label, gpuiofs_route_name(route),
+		       as_bytes(stats->route_bytes[route]).text,
+		       100 * per(stats->route_bytes[route],
+				 stats->bytes_read + stats->bytes_written));
+	label = "Fallbacks";
+	for (unsigned reason = 0; gpuiofs_reason_name(reason); reason++) {
+		if (!stats->reason_counts[reason])
+			continue;
+		printf("  %-11s%" PRIu64 " x %s: %s\n", label, stats->reason_counts[reason],
+		       gpuiofs_reason_name(reason), gpuiofs_reason_text(reason));
+		label = "";
+	}
+}
+
+static void print_latency(const struct gpuiofs_ioc_stats *stats,
+			  const struct gpuiofs_ioc_stats *earlier)
+{
+	uint64_t latency[GPUIOFS_IOC_LATENCY_BUCKETS];
+
+	for (unsigned i = 0; i < GPUIOFS_IOC_LATENCY_BUCKETS; i++)
+		latency[i] = stats->latency[i] - earlier->latency[i];
+	if (stats_percentile_ns(latency, 0.5) > 0)
+		printf("  Latency    p50 %s, p90 %s, p99 %s\n",
+		       as_time(stats_percentile_ns(latency, 0.5)).text,
+		       as_time(stats_percentile_ns(latency, 0.9)).text,
+		       as_time(stats_percentile_ns(latency, 0.99)).text);
+	else
+		printf("  Latency    no transfers\n");
+}
+
+static void print_memory(const struct gpuiofs_ioc_stats *stats,
+			 const struct gpuiofs_ioc_engine *total)
+{
+	printf("  Memory     pinned %s of %s, resident %s", as_bytes(total->pinned_bytes).text,
+	       as_bytes(stats->pin_budget).text, as_bytes(total->resident_bytes).text);
+	if (stats->resident_budget != STATS_UNKNOWN)
+		printf(" of %s on each GPU", as_bytes(stats->resident_budget).text);
+	printf(", staging %s\n", as_bytes(total->staging_bytes).text);
+}
+
+static void print_warm(const struct warm_files *warm)
+{
+	if (warm->count)
+		printf("\n  %-12s %10s  %s\n", "KEPT IN", "SIZE", "YOUR WARM FILES");
+	for (size_t i = 0; i < warm->count; i++) {
+		const struct gpuiofs_ioc_held *file = &warm->files[i];
+		char label[sizeof(file->label)];
+
+		printf("  %-12s %10s  %s\n", file->pci[0] ? file->pci : "page cache",
+		       as_bytes(file->size).text,
+		       make_printable(memcpy(label, file->label, sizeof(label))));
+	}
+}
+
+static void print_engines(const struct gpuiofs_ioc_stats *stats)
+{
+	printf("  Engines    %" PRIu32 " running, %" PRIu64 " started, %" PRIu64 " failed\n",
+	       stats->engine_count, stats->engine_starts, stats->engine_failures);
+	if (stats->engine_count)
+		printf("\n  %7s  %-12s %7s %7s %10s %10s %10s %9s\n", "PID", "USER", "CLIENTS",
+		       "BUFFERS", "PINNED", "RESIDENT", "STAGING", "CPU");
+	for (uint32_t i = 0; i < stats->engine_count; i++) {
+		const struct gpuiofs_ioc_engine *engine = &stats->engines[i];
+		const struct passwd *user = getpwuid(engine->uid);
+		char uid[16];
+
+		snprintf(uid, sizeof(uid), "%" PRIu32, engine->uid);
+		printf("  %7" PRIu32 "  %-12s %7" PRIu32 " %7" PRIu32 " %10s %10s %10s %9s\n",
+		       engine->pid, user ? user->pw_name : uid, engine->clients, engine->buffers,
+		       as_bytes(engine->pinned_bytes).text, as_bytes(engine->resident_bytes).text,
+		       as_bytes(engine->staging_bytes).text, as_time(engine->cpu_ns).text);
+	}
+}
+
+void stats_print_text(const char *mountpoint, const struct gpuiofs_ioc_hello *hello,
+		      const struct warm_files *warm, const struct gpuiofs_ioc_stats *stats,
+		      const struct gpuiofs_ioc_stats *earlier)
+{
+	static const struct gpuiofs_ioc_stats beginning;
+	struct gpuiofs_ioc_engine total = stats_engine_total(stats);
+	const char *when = earlier ? "now" : "on average";
+	uint64_t span_ns;
+
+	if (!earlier)
+		earlier = &beginning;
+	span_ns = stats->uptime_ns - earlier->uptime_ns;
+	printf("%s: daemon %" PRIu32 ", up %s, %s of CPU time\n", mountpoint, hello->pid,
+	       as_time(stats->uptime_ns).text, as_time(stats->cpu_ns).text);
+	print_direction("Read", stats->bytes_read, stats->reads,
+			stats->bytes_read - earlier->bytes_read, span_ns, when);
+	print_direction("Written", stats->bytes_written, stats->writes,
+			stats->bytes_written - earlier->bytes_written, span_ns, when);
+	printf("  Errors     %" PRIu64 "\n", stats->errors);
+	print_latency(stats, earlier);
+	print_routes(stats);
+	print_memory(stats, &total);
+	printf("  Clients    %" PRIu32 ", with %" PRIu64 " buffer%s and %" PRIu32
+	       " request%s in flight\n",
+	       total.clients, stats->buffers, plural(stats->buffers), total.requests,
+	       plural(total.requests));
+	print_engines(stats);
+	print_warm(warm);
+}

@@ -1,0 +1,141 @@
+/* gpuiofs warm: has the engine keep files in GPU memory, or pinned in the page cache. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "gpuio/device/device.h"
+#include "gpuio/util/base.h"
+#include "gpuio/util/error.h"
+#include "mount-helpers/commands/commands.h"
+#include "mount-helpers/common/cli.h"
+#include "mount-helpers/common/output.h"
+#include "mount-helpers/common/progress.h"
+#include "mount-helpers/common/source.h"
+#include "mount-helpers/common/walk.h"
+
+static const char help[] =
+	"usage: gpuiofs warm PATH... [--device DEVICE[,DEVICE...]]\n"
+	"\n"
+	"Has your engine keep the files at and beneath each PATH until `gpuiofs evict`, or until they\n"
+	"change. On a GPU, your processes can then map that one copy. With no device, or host, it\n"
+	"fills the page cache, and pins it if there is a GPU.\n"
+	"\n"
+	"  --device DEVICE  auto, host, hip:N or cuda:N; repeat it, or list several with commas\n"
+	"\n"
+	"example: gpuiofs warm /mnt/data/llama --device cuda:0,cuda:1\n";
+
+struct warm {
+	const char *devices[GPUIOFS_IOC_MAX_WARM_GPUS];
+	size_t device_count;
+	size_t files;
+	uint64_t bytes, reasons;
+};
+
+/* Keeps each device once, under its own name. */
+static void add_device(struct warm *warm, const struct device *device)
+{
+	for (size_t i = 0; i < warm->device_count; i++)
+		if (warm->devices[i] == device->name)
+			return;
+	if (warm->device_count == ARRAY_SIZE(warm->devices))
+		usage_error("name at most %zu devices", ARRAY_SIZE(warm->devices));
+	warm->devices[warm->device_count++] = device->name;
+}
+
+static uint64_t find_sizes(struct walk *walk)
+{
+	uint64_t total = 0;
+	struct stat status;
+
+	for (size_t i = 0; i < walk->count; i++) {
+		walk->files[i].size = stat(walk->files[i].path, &status) ? 0 : status.st_size;
+		total += walk->files[i].size;
+	}
+	return total;
+}
+
+static int warm_file(struct warm *warm, const struct walk_file *file)
+{
+	struct gpuiofs_report report;
+	struct source source;
+	int err = source_open(file->path, O_RDONLY, 0, &source);
+
+	if (err)
+		return err;
+	/* An empty file, which many a model's directory has, is as warm as it can be. */
+	err = file->size ? gpuiofs_warm(source.file, warm->devices, warm->device_count, 0) : 0;
+	if (err) {
+		error_record("cannot warm %s: %s", file->path, gpuiofs_last_error());
+	} else {
+		warm->files++;
+		warm->bytes += file->size;
+		if (file->size && !gpuiofs_last_report(&report))
+			warm->reasons |= report.reasons;
+	}
+	source_close(&source);
+	return err;
+}
+
+static void print_summary(const struct warm *warm, uint64_t ns)
+{
+	static const enum gpuiofs_reason shortfalls[] = { GPUIOFS_REASON_PIN_BUDGET,
+							  GPUIOFS_REASON_PIN_FAILED };
+	bool pages = !warm->device_count;
+
+	printf("Warmed %zu file%s, %s, in %s: %s", warm->files, plural(warm->files),
+	       as_bytes(warm->bytes).text, as_time(ns).text, pages ? "page cache" : "");
+	for (size_t i = 0; i < warm->device_count; i++) {
+		bool host = warm->devices[i] == device_host()->name;
+
+		printf("%s%s", i ? ", " : "", host ? "page cache" : warm->devices[i]);
+		pages |= host;
+	}
+	putchar('\n');
+	for (size_t i = 0; pages && i < ARRAY_SIZE(shortfalls); i++)
+		if (warm->reasons >> shortfalls[i] & 1)
+			print_error("not all of it is pinned: %s",
+				    gpuiofs_reason_text(shortfalls[i]));
+}
+
+static bool warm_all(struct warm *warm, struct walk *walk)
+{
+	uint64_t total = find_sizes(walk), began = now_ns();
+	bool complete = !walk->problems;
+
+	for (size_t i = 0; i < walk->count; i++) {
+		progress_show(warm->bytes, total, now_ns() - began);
+		if (warm_file(warm, &walk->files[i])) {
+			progress_hide();
+			command_failed();
+			complete = false;
+		}
+	}
+	progress_hide();
+	if (warm->files || complete)
+		print_summary(warm, now_ns() - began);
+	return complete;
+}
+
+int warm_main(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "device", required_argument, NULL, 'd' },
+		OPTIONS_END,
+	};
+	static const struct syntax syntax = { help, options, ":h" };
+	struct warm warm = { 0 };
+	struct walk walk = { 0 };
+	bool complete;
+
+	while (next_option(argc, argv, &syntax) != -1)
+		for (char *list = optarg; list;)
+			add_device(&warm, device_argument(strsep(&list, ",")));
+	if (optind == argc)
+		usage_error("name a file or directory to warm");
+
+	walk_mounted_paths(&walk, argv + optind, argc - optind);
+	complete = warm_all(&warm, &walk);
+	walk_free(&walk);
+	return complete ? EXIT_SUCCESS : EXIT_FAILURE;
+}
