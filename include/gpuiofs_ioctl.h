@@ -241,9 +241,34 @@ enum gpuiofs_delivery {
 	 */
 	GPUIOFS_DELIVER_DESCRIPTOR,
 	GPUIOFS_DELIVER_COPY, /* into buffer_id, which has room for span bytes */
+	/* As DESCRIPTOR, but of the caller's resident table, whether or not this file is in it. */
+	GPUIOFS_DELIVER_TABLE,
 };
 
-/* Finds the caller's copy, on a GPU, of the file as it is now. ENODATA if there is none. */
+/*
+ * One user's resident files on one mount, in a memfd that the caller may map read-only and keep.
+ * It spares reads of other files the call to MAP. Only MAP can say that a copy is current.
+ *
+ * To find a file's slot, start from the low 32 bits of st_ino. For each character of the GPU's PCI
+ * address, add it and multiply by 2654435761, modulo 2^32. The slot is the top 16 bits.
+ *
+ * A view announces itself with an F_OFD_SETLK read lock on the span bytes at copy_id in the memfd.
+ * While that lasts, the copy is not idle, and once the engine has let go it counts as view_bytes.
+ */
+struct gpuiofs_resident_table {
+	uint64_t drops; /* grows when the engine lets go of a copy */
+	uint64_t reserved[7];
+	uint16_t counts[1 << 16]; /* of the copies in each slot */
+};
+
+#define GPUIOFS_IOC_MAP_COPY_ID 1u /* copy_id and read_bytes are in use; else they stay zero */
+
+/*
+ * Finds the caller's copy, on a GPU, of the file as it is now. ENODATA if there is none.
+ *
+ * A caller that has imported the copy calls again before each read from it, with its @copy_id. If
+ * the same id comes back, the import is current, and the statistics count @read_bytes as a read.
+ */
 struct gpuiofs_ioc_map {
 	uint8_t uuid[16]; /* the GPU; if zero, pci names it */
 	char pci[16];
@@ -252,10 +277,12 @@ struct gpuiofs_ioc_map {
 	uint64_t buffer_id;
 	int32_t socket_fd;
 	uint32_t flags;
-	uint64_t span;	 /* out: the copy has this many bytes, */
-	uint64_t offset; /* out: and the file lies here in it */
-	uint64_t size;	 /* out */
-	uint64_t reserved[6];
+	uint64_t span;	  /* out: the copy has this many bytes, */
+	uint64_t offset;  /* out: and the file lies here in it */
+	uint64_t size;	  /* out */
+	uint64_t copy_id; /* in, or 0; out: never 0, and never reused for this user and mount */
+	uint64_t read_bytes;
+	uint64_t reserved[4];
 	struct gpuiofs_ioc_status status;
 };
 

@@ -209,10 +209,11 @@ static int take(const struct fuse_ctx *caller, int fd, const char *prefix, const
 		if (taken < 0)
 			taken = negative_errno();
 	}
-	if (taken < 0)
-		return warn_once(fail_because(
-			taken, "the daemon cannot take descriptor %d from the caller", fd));
-	return taken;
+	if (taken >= 0)
+		return taken;
+	err = fail_because(taken, "the daemon cannot take descriptor %d from the caller", fd);
+	/* Every reader asks for the resident table on a socket, and is served without it too. */
+	return starts_with(name, "socket:") ? err : warn_once(err);
 }
 
 static int drop(int fd, int err)

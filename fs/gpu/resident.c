@@ -1,9 +1,12 @@
 #include "fs/gpu/resident.h"
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "fs/gpu/engine.h"
 #include "fs/gpu/file.h"
+#include "fs/gpu/resident_table.h"
+#include "fs/gpu/stats.h"
 #include "fs/gpu/transfer.h"
 #include "fs/gpu/workers.h"
 
@@ -15,8 +18,24 @@ static void close_socket_and_finish(struct call *call)
 	call_finish(call);
 }
 
+/* The caller copies the bytes itself, as soon as it hears that its import is current. */
+static void count_read(struct call *call)
+{
+	struct gpuiofs_ioc_status *status = &call->result.status;
+	const struct gpuiofs_ioc_map *map = &call->argument.map;
+
+	if (status->error || !map->read_bytes || map->copy_id != call->result.copy_id)
+		return;
+	status->done = status->route_bytes[GPUIOFS_ROUTE_RESIDENT] = map->read_bytes;
+	stats_count_transfer(call);
+}
+
 static void mapped(struct call *call)
 {
+	if (call->argument.map.flags & GPUIOFS_IOC_MAP_COPY_ID) {
+		count_read(call);
+		call->argument.map.copy_id = call->result.copy_id;
+	}
 	call->argument.map.span = call->result.span;
 	call->argument.map.offset = call->result.offset;
 	call->argument.map.size = call->result.size;
@@ -60,7 +79,23 @@ static void submit(struct call *call)
 	}
 }
 
-static void take_socket_and_submit(struct call *call)
+static void send_table(struct call *call)
+{
+	struct packet_fds table = { 1, { resident_table_open(call->caller.uid) } };
+	int err = table.fd[0];
+
+	if (err >= 0) {
+		err = packet_send(call->fds.fd[1], "", 1, &table, MSG_DONTWAIT);
+		if (err)
+			error_record_cause(err, "cannot send on the socket");
+		packet_close_fds(&table);
+	}
+	if (err)
+		call_set_error(call, err, GPUIOFS_ADVICE_NONE);
+	close_socket_and_finish(call);
+}
+
+static void take_socket_and_deliver(struct call *call)
 {
 	int fd = call_reserve_fds(call, 1)
 			 ?: caller_take_socket(&call->caller, call->argument.map.socket_fd);
@@ -70,11 +105,15 @@ static void take_socket_and_submit(struct call *call)
 		return;
 	}
 	call->fds.fd[call->fds.count++] = fd;
-	submit(call);
+	if (call->request.map.delivery == GPUIOFS_DELIVER_TABLE)
+		send_table(call);
+	else
+		submit(call);
 }
 
 static void start_map(struct call *call)
 {
+	uint32_t delivery = call->request.map.delivery;
 	int ret = transfer_check_access(&call->target, &call->request.transfer)
 			  ?: gpu_file_descriptor(*call->target.state, &call->target, false);
 
@@ -85,9 +124,9 @@ static void start_map(struct call *call)
 	call->fds.fd[call->fds.count++] = ret;
 	call->request.transfer.changing = call->target.has_writers;
 	engine_allow_interrupt(call);
-	if (call->request.map.delivery != GPUIOFS_DELIVER_DESCRIPTOR)
+	if (delivery != GPUIOFS_DELIVER_DESCRIPTOR && delivery != GPUIOFS_DELIVER_TABLE)
 		submit(call);
-	else if ((ret = workers_submit(call, take_socket_and_submit, false)))
+	else if ((ret = workers_submit(call, take_socket_and_deliver, false)))
 		call_fail(call, ret, GPUIOFS_ADVICE_NONE);
 }
 

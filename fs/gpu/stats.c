@@ -4,6 +4,7 @@
 
 #include "fs/gpu/process.h"
 #include "fs/gpu/registry.h"
+#include "fs/gpu/resident_table.h"
 
 /* Its cpu_ns holds the time of the engines that have ended. */
 static struct gpuiofs_ioc_stats totals;
@@ -75,5 +76,6 @@ void stats_reply(fuse_req_t req)
 	stats.pin_budget = gpu.options.pin_budget;
 	stats.resident_budget = gpu.options.resident_budget;
 	stats.resident_idle_ms = gpu.options.resident_idle_ms;
+	stats.view_bytes = resident_table_view_bytes();
 	fuse_reply_ioctl(req, 0, &stats, sizeof(stats));
 }

@@ -8,6 +8,8 @@
 
 /* The kernel keeps larger numbers for itself. */
 #define MAX_ERRNO 511
+/* The statistics take the caller's word for it, so one call must not overflow them. */
+#define MAX_RESIDENT_READ (UINT64_C(1) << 42)
 
 bool ioctl_has_status(unsigned command)
 {
@@ -163,15 +165,20 @@ static int decode_map(const struct gpuiofs_ioc_map *in, struct request_map *out)
 {
 	if (in->runtime != GPUIOFS_RUNTIME_HIP && in->runtime != GPUIOFS_RUNTIME_CUDA)
 		return fail(-EINVAL, "runtime %" PRIu32 " is unknown", in->runtime);
-	if (in->delivery > GPUIOFS_DELIVER_COPY)
+	if (in->delivery > GPUIOFS_DELIVER_TABLE)
 		return fail(-EINVAL, "delivery %" PRIu32 " is unknown", in->delivery);
 	if (!memchr(in->pci, '\0', sizeof(in->pci)))
 		return fail(-EINVAL, "the PCI address is not terminated");
+	if (!(in->flags & GPUIOFS_IOC_MAP_COPY_ID) && (in->copy_id || in->read_bytes))
+		return fail(-EINVAL, "copy_id and read_bytes are reserved without their flag");
+	if (in->read_bytes > MAX_RESIDENT_READ)
+		return fail(-EINVAL, "no GPU has room for a read of %" PRIu64 " bytes",
+			    in->read_bytes);
 	out->runtime = in->runtime;
 	out->delivery = in->delivery;
 	memcpy(out->uuid, in->uuid, sizeof(out->uuid));
 	memcpy(out->pci, in->pci, sizeof(out->pci));
-	return CHECK_UNUSED(in, 0);
+	return CHECK_UNUSED(in, GPUIOFS_IOC_MAP_COPY_ID);
 }
 
 int ioctl_decode(unsigned command, const union ioctl_argument *argument, struct request *request)

@@ -15,6 +15,8 @@
 #define ENGINE_SOCKET 3
 /* The write end of a pipe. Whatever may outlive the engine and touch a buffer must hold it open. */
 #define ENGINE_LIFELINE 4
+/* The user's resident table, open for writing; see gpuio/util/resident_table.h. */
+#define ENGINE_RESIDENT_TABLE 5
 
 enum request_type {
 	/* Each of these is answered by one REPLY_RESULT with its tag. */
@@ -132,7 +134,10 @@ struct reply {
 	uint32_t p2p_possible; /* the result of an import: transfers want the O_DIRECT descriptor */
 	uint64_t tag;
 	struct usage usage;
-	uint64_t stalled_ms; /* REPLY_HEARTBEAT: the longest that a request has made no progress */
+	union {
+		uint64_t stalled_ms; /* REPLY_HEARTBEAT: the longest time without progress */
+		uint64_t copy_id;    /* of a map */
+	};
 	uint64_t offset, size; /* REPLY_ASK_CACHED, and the result of a map or a held */
 	uint64_t span;	       /* of a map */
 	char pci[16];	       /* of a held, whose label is status.message */

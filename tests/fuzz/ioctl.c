@@ -179,11 +179,12 @@ static void check_warm(const struct gpuiofs_ioc_warm *in, const struct request *
 
 static void check_map(const struct gpuiofs_ioc_map *in, const struct request *request)
 {
-	REQUIRE_CLEAN(in, 0);
+	REQUIRE_CLEAN(in, GPUIOFS_IOC_MAP_COPY_ID);
+	REQUIRE(in->flags || (!in->copy_id && !in->read_bytes));
 	REQUIRE_TERMINATED(request->map.pci);
 	REQUIRE(request->map.runtime == GPUIOFS_RUNTIME_HIP ||
 		request->map.runtime == GPUIOFS_RUNTIME_CUDA);
-	REQUIRE(request->map.delivery <= GPUIOFS_DELIVER_COPY);
+	REQUIRE(request->map.delivery <= GPUIOFS_DELIVER_TABLE);
 	REQUIRE(!request->transfer.write && request->transfer.buffer_id == in->buffer_id);
 }
 
@@ -302,6 +303,8 @@ void make_seeds(void)
 	SEED(EVICT, evict, .flags = GPUIOFS_IOC_EVICT_PAGES);
 	SEED(WARM, warm, .buffer_ids = { 1, 2 }, .count = 2, .label = "model.safetensors");
 	SEED(MAP, map, .runtime = GPUIOFS_RUNTIME_CUDA, .delivery = GPUIOFS_DELIVER_COPY);
+	SEED(MAP, map, .runtime = GPUIOFS_RUNTIME_CUDA, .flags = GPUIOFS_IOC_MAP_COPY_ID,
+	     .copy_id = 1, .read_bytes = 1);
 	SEED(HELD, held, .index = 1);
 	seed_lists();
 }

@@ -297,7 +297,9 @@ Map = struct(
     span=c_uint64,
     offset=c_uint64,
     size=c_uint64,
-    reserved=c_uint64 * 6,
+    copy_id=c_uint64,
+    read_bytes=c_uint64,
+    reserved=c_uint64 * 4,
     status=Status,
 )
 Held = struct(
