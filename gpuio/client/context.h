@@ -1,8 +1,9 @@
 /*
  * The state of libgpuiofs.
  *
- * Lock order: a queue's lock or an exported buffer's, then the context's. A batch's lock and a work
- * queue's are leaves. Only an exported buffer's is held across I/O or a call of a GPU runtime.
+ * Lock order: a queue's lock, an exported buffer's or that of a device's imports, then the
+ * context's. A batch's lock and a work queue's are leaves. Only an exported buffer's and the
+ * imports' are held across I/O or a call of a GPU runtime.
  */
 #ifndef GPUIO_CLIENT_CONTEXT_H
 #define GPUIO_CLIENT_CONTEXT_H
@@ -30,6 +31,14 @@ struct size_class {
 
 #define SIZE_CLASSES 17
 
+/* The resident files that reads on one device have imported. */
+struct resident_imports {
+	pthread_mutex_t lock;	   /* held while importing and closing */
+	struct imported_copy *all; /* the newest first */
+	struct work sweep;
+	bool sweeping;
+};
+
 /* What transfers on one device share with each other, and with no other device's. */
 struct device_context {
 	struct device *device;
@@ -37,6 +46,7 @@ struct device_context {
 	struct stream_staging *stagings;
 	struct work sweep; /* frees the idle ones of those */
 	bool sweeping;
+	struct resident_imports imports;
 	struct device_context *next;
 };
 
@@ -48,6 +58,7 @@ extern struct context {
 	atomic_size_t view_count;
 	struct size_class size_classes[SIZE_CLASSES];
 	struct connection *connections;
+	struct mount_table *resident_tables;
 	struct device_context *devices;
 	struct private_fd *private_fds;
 } context;

@@ -1,6 +1,7 @@
 #include "gpuio/client/dispatch.h"
 
 #include "gpuio/client/group.h"
+#include "gpuio/client/resident.h"
 #include "gpuio/client/view.h"
 
 /* Groups at a time: while one buffer is being imported, another is being filled. */
@@ -91,6 +92,36 @@ static void form_groups(struct groups *groups, struct batch *batch, struct range
 	}
 }
 
+/* Whether it served the groups from @first to @last, which are on one device. */
+static bool read_resident(struct batch *batch, const struct group *first, const struct group *last)
+{
+	ssize_t bytes = resident_read(batch->file, first->buffer.memory.device, first->ranges,
+				      last->ranges + last->count - first->ranges);
+	uint64_t route_bytes[GPUIOFS_ROUTES] = { [GPUIOFS_ROUTE_RESIDENT] = bytes };
+
+	if (bytes >= 0)
+		batch_count(batch, route_bytes, 0, bytes);
+	return bytes >= 0;
+}
+
+/* Serves and removes the groups on whose GPU the file is resident, a device at a time. */
+static void take_resident_groups(struct groups *groups, struct batch *batch)
+{
+	struct group *first = groups->all, *end = groups->all + groups->count;
+
+	groups->count = 0;
+	for (struct group *last = first; last < end; last++) {
+		if (last + 1 < end && last[1].buffer.memory.device == first->buffer.memory.device)
+			continue;
+		for (bool served = read_resident(batch, first, last); first <= last; first++) {
+			if (served)
+				buffer_put(&first->buffer);
+			else
+				groups->all[groups->count++] = *first;
+		}
+	}
+}
+
 static void run_groups(struct work *work)
 {
 	struct groups *groups = container_of(work, struct groups, work);
@@ -115,6 +146,8 @@ void dispatch(struct batch *batch, struct range *ranges, size_t count)
 		return;
 	}
 	form_groups(&groups, batch, ranges, count);
+	if (!batch->write && !batch->named && !(batch->flags & GPUIOFS_REQUIRE_P2P))
+		take_resident_groups(&groups, batch);
 	if (groups.count > 1)
 		part = context_device(groups.all->buffer.memory.device);
 	if (part)

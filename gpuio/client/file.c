@@ -43,6 +43,7 @@ int file_describe(int fd, struct file *out, struct stat *st)
 		return errno == ENOTCONN ? daemon_is_gone()
 					 : fail_errno("cannot examine descriptor %d", fd);
 	out->dev = st->st_dev;
+	out->ino = st->st_ino;
 	/* A mount has an anonymous device number. Nothing else is sent our ioctls. */
 	if (!major(st->st_dev) && (S_ISREG(st->st_mode) || S_ISDIR(st->st_mode)))
 		out->mount_id = mount_id_of(out);

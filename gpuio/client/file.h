@@ -13,6 +13,7 @@ struct file {
 	unsigned flags;
 	uint64_t mount_id; /* 0 outside a mount */
 	dev_t dev;
+	ino_t ino;
 	struct direct_alignment align;
 
 	uintptr_t handle;

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "gpuio/client/remote.h"
+#include "gpuio/client/resident.h"
 
 /* Up to this, one pread() and a copy are over before the daemon has heard of it. */
 #define MAX_SMALL (64 * KIB)
@@ -30,6 +31,15 @@ static struct route_memory hull_of(const struct group *group)
 	return hull;
 }
 
+static bool engine_has_copy(const struct group *group)
+{
+	const struct batch *batch = group->batch;
+
+	return !batch->write && !batch->named &&
+	       resident_engine_serves(batch->file, group->buffer.memory.device, group->ranges,
+				      group->count);
+}
+
 uint64_t group_why_local(const struct group *group)
 {
 	const struct buffer_ref *buffer = &group->buffer;
@@ -53,7 +63,8 @@ uint64_t group_why_local(const struct group *group)
 	if (!batch->write && group->count == 1 && group->ranges->size <= MAX_SMALL)
 		return fail(REASON(SMALL), "the read is small");
 	/* Importing VMM piece by piece costs more than it saves. */
-	if (!buffer->exported && (group_bytes(group) < MIN_TEMP_EXPORT || kind == MEMORY_VMM))
+	if (!buffer->exported && (group_bytes(group) < MIN_TEMP_EXPORT || kind == MEMORY_VMM) &&
+	    !engine_has_copy(group))
 		return fail(REASON(UNREGISTERED), "the buffer is not registered");
 	return 0;
 }

@@ -1,32 +1,19 @@
 #include "gpuio/client/view.h"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
+#include "gpuio/client/map.h"
+#include "gpuio/client/resident_table.h"
 #include "gpuio/client/temp_export.h"
 #include "gpuio/client/warm.h"
-#include "gpuio/util/packet.h"
 
 struct view {
 	struct interval interval;
 	struct gpuiofs_view public;
 	struct device *device;
 	struct import memory;
+	void *announcement; /* in the resident table, or NULL */
 };
-
-static struct gpuiofs_ioc_map request_for(const struct device *device,
-					  enum gpuiofs_delivery delivery)
-{
-	struct gpuiofs_ioc_map in = {
-		.runtime = device->ops->kind == DEVICE_HIP ? GPUIOFS_RUNTIME_HIP
-							   : GPUIOFS_RUNTIME_CUDA,
-		.delivery = delivery,
-	};
-
-	memcpy(in.uuid, device->uuid, sizeof(in.uuid));
-	memcpy(in.pci, device->pci, sizeof(in.pci));
-	return in;
-}
 
 static void locate(struct view *view, const struct gpuiofs_ioc_map *in)
 {
@@ -34,53 +21,43 @@ static void locate(struct view *view, const struct gpuiofs_ioc_map *in)
 	view->public.size = in->size;
 }
 
-static int import_read_only(struct view *view, int fd, size_t span)
+/* @table is negative for a daemon that has none, which knows no copy ids either. */
+static int import_copy(const struct file *file, struct view *view, int table)
 {
-	const struct device_ops *ops = view->device->ops;
-	struct device_scope scope;
-	int err = ops->enter(view->device, &scope);
+	struct gpuiofs_ioc_map in = map_request(view->device, GPUIOFS_DELIVER_DESCRIPTOR);
+	int fd, err;
 
+	in.flags = table < 0 ? 0 : GPUIOFS_IOC_MAP_COPY_ID;
+	fd = map_receive(file, &in);
+	if (fd < 0)
+		return in.status.advice == GPUIOFS_ADVICE_LOCAL ? -EOPNOTSUPP : fd;
+	err = map_import(view->device, fd, in.span, &view->memory);
+	close(fd);
 	if (err)
 		return err;
-	err = ops->import_reserve(span, &view->memory);
-	view->memory.read_only = true;
-	if (!err && (err = ops->import_piece(view->device, &view->memory, fd, span)))
-		ops->release(&view->memory);
-	ops->leave(&scope);
-	return err;
+	if (in.copy_id)
+		view->announcement = resident_table_add_view(table, in.copy_id, in.span);
+	locate(view, &in);
+	return 0;
 }
 
 /* -EOPNOTSUPP if a private copy is the only way. */
 static int map_shared(const struct file *file, struct view *view)
 {
-	struct gpuiofs_ioc_map in = request_for(view->device, GPUIOFS_DELIVER_DESCRIPTOR);
-	struct packet_fds fds = { 0 };
-	int pair[2], err;
-	char byte;
+	int table, err;
 
 	if (!view->device->ops->create_piece)
 		return -EOPNOTSUPP;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
-		return fail_errno("cannot make a socket");
-	in.socket_fd = pair[1];
-	err = temp_export_call(file, NULL, 0, NULL, GPUIOFS_IOC_MAP, &in, &in.status);
-	if (err && in.status.advice == GPUIOFS_ADVICE_LOCAL)
-		err = -EOPNOTSUPP;
-	if (!err && (err = packet_receive(pair[0], &byte, 1, &fds, MSG_DONTWAIT)))
-		error_record_cause(err, "cannot receive the copy's descriptor");
-	if (!err)
-		err = import_read_only(view, fds.fd[0], in.span);
-	if (!err)
-		locate(view, &in);
-	packet_close_fds(&fds);
-	close(pair[0]);
-	close(pair[1]);
+	table = resident_table_fetch(file, view->device);
+	err = import_copy(file, view, table);
+	if (table >= 0)
+		close(table);
 	return err;
 }
 
 static int map_private(const struct file *file, struct view *view)
 {
-	struct gpuiofs_ioc_map in = request_for(view->device, GPUIOFS_DELIVER_NOTHING);
+	struct gpuiofs_ioc_map in = map_request(view->device, GPUIOFS_DELIVER_NOTHING);
 	struct temp_export temp;
 	int err = temp_export_call(file, NULL, 0, NULL, GPUIOFS_IOC_MAP, &in, &in.status)
 			  ?: temp_export_create(view->device, in.span, &temp);
@@ -110,13 +87,13 @@ static void view_destroy(struct view *view)
 	const struct device_ops *ops = view->device->ops;
 	struct device_scope scope;
 
-	if (!ops->enter(view->device, &scope)) {
-		if (view->public.flags & GPUIOFS_VIEW_PRIVATE)
-			ops->free(view->memory.base);
-		else
-			ops->release(&view->memory);
+	if (!(view->public.flags & GPUIOFS_VIEW_PRIVATE)) {
+		map_release(view->device, &view->memory);
+	} else if (!ops->enter(view->device, &scope)) {
+		ops->free(view->memory.base);
 		ops->leave(&scope);
 	}
+	resident_table_remove_view(view->announcement);
 	free(view);
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "gpuio/client/report.h"
+#include "gpuio/client/resident.h"
 #include "gpuio/client/temp_export.h"
 
 #define PROOF_SIZE 4096
@@ -49,6 +50,8 @@ int warm_on(const struct file *file, struct device **devices, size_t count, bool
 
 	if (err)
 		return err;
+	/* An import of an older copy would take the room that the new one needs. */
+	resident_close_imports();
 	in.aligned_offset = payload_offset(file);
 	make_label(file, in.label, sizeof(in.label));
 	while (made < count &&
@@ -118,6 +121,7 @@ int gpuiofs_evict(struct gpuiofs_file *file, unsigned flags)
 	if (err)
 		return err;
 	err = temp_export_call(held, NULL, 0, NULL, GPUIOFS_IOC_EVICT, &in, &in.status);
+	resident_close_imports();
 	file_put(held);
 	return err;
 }

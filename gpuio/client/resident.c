@@ -1,0 +1,246 @@
+/*
+ * A read imports the engine's copy as a view does, and asks each time whether it is still current.
+ * Importing takes about 0.1 ms for each GiB of the file, so the import stays for the next read. It
+ * keeps the copy's memory alive, so a worker closes it as soon as the engine has let go.
+ *
+ * HIP shares memory only by IPC handle, which is writable, checks no user, and on closing waits for
+ * all of the application's streams. There the engine makes the copy, in an ordinary transfer.
+ */
+#include "gpuio/client/resident.h"
+
+#include <unistd.h>
+#include <utlist.h>
+
+#include "gpuio/client/map.h"
+#include "gpuio/client/resident_table.h"
+#include "gpuio/route/resident.h"
+
+#define SWEEP_NS (10 * NS_PER_MS)
+/* This also bounds how long an import outlasts a dead daemon, whose table no longer changes. */
+#define IDLE_NS NS_PER_S
+
+struct imported_copy {
+	uint64_t mount_id, ino;
+	struct device_context *part;
+	uint64_t copy_id;
+	struct import memory;
+	struct resident_bytes bytes;
+
+	/* These are under the context's lock. */
+	unsigned users;
+	uint64_t used_at;
+	uint64_t table_version; /* from before the engine last called it current */
+	struct imported_copy *prev, *next;
+};
+
+static atomic_bool exiting;
+
+static bool is_due(const struct imported_copy *copy)
+{
+	uint64_t version = resident_table_version(copy->mount_id, copy->ino, copy->part->device);
+
+	return version != copy->table_version || now_ns() - copy->used_at >= IDLE_NS;
+}
+
+static void close_unused(struct device_context *part, bool only_if_due)
+{
+	struct imported_copy *closing = NULL, *copy, *next;
+
+	pthread_mutex_lock(&part->imports.lock);
+	context_lock();
+	DL_FOREACH_SAFE(part->imports.all, copy, next) {
+		if (copy->users || (only_if_due && !is_due(copy)))
+			continue;
+		DL_DELETE(part->imports.all, copy);
+		DL_APPEND(closing, copy);
+	}
+	context_unlock();
+	DL_FOREACH_SAFE(closing, copy, next) {
+		if (!exiting)
+			map_release(part->device, &copy->memory);
+		free(copy);
+	}
+	pthread_mutex_unlock(&part->imports.lock);
+}
+
+void resident_close_imports(void)
+{
+	struct device_context *part;
+
+	/* The list grows only at its head. */
+	context_lock();
+	part = context.devices;
+	context_unlock();
+	for (; part; part = part->next)
+		close_unused(part, false);
+}
+
+static void sweep(struct work *work)
+{
+	struct device_context *part = container_of(work, struct device_context, imports.sweep);
+	bool more;
+
+	do {
+		sleep_ns(SWEEP_NS);
+		close_unused(part, true);
+		context_lock();
+		more = part->imports.sweeping = part->imports.all;
+		context_unlock();
+	} while (more);
+}
+
+/* A worker must not call a runtime that is being torn down. This waits for any that is in one. */
+static void stop_at_exit(void)
+{
+	exiting = true;
+	resident_close_imports();
+}
+
+/* After the runtime has started, so that this runs before its handlers. */
+static void watch_exit(void)
+{
+	atexit(stop_at_exit);
+}
+
+static void copy_put(struct imported_copy *copy)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct device_context *part = copy->part;
+	bool swept;
+
+	pthread_once(&once, watch_exit);
+	context_lock();
+	copy->users--;
+	copy->used_at = now_ns();
+	if (!part->imports.sweeping) {
+		part->imports.sweep = (struct work){ .run = sweep };
+		part->imports.sweeping = !workqueue_submit(&part->workers, &part->imports.sweep);
+	}
+	swept = part->imports.sweeping;
+	context_unlock();
+	if (!swept)
+		close_unused(part, false);
+}
+
+/* The import of @copy_id, or with 0 the file's newest. It stays until copy_put(). */
+static struct imported_copy *copy_get(const struct file *file, struct device_context *part,
+				      uint64_t copy_id)
+{
+	struct imported_copy *copy;
+
+	context_lock();
+	DL_FOREACH(part->imports.all, copy)
+		if (copy->mount_id == file->mount_id && copy->ino == file->ino &&
+		    (!copy_id || copy->copy_id == copy_id))
+			break;
+	if (copy)
+		copy->users++;
+	context_unlock();
+	return copy;
+}
+
+static struct imported_copy *copy_create(const struct file *file, struct device_context *part,
+					 int fd, const struct gpuiofs_ioc_map *found)
+{
+	struct imported_copy *copy = malloc(sizeof(*copy));
+
+	if (!copy)
+		return NULL;
+	*copy = (struct imported_copy){ file->mount_id, file->ino, part, found->copy_id,
+					.users = 1 };
+	if (map_import(part->device, fd, found->span, &copy->memory)) {
+		free(copy);
+		return NULL;
+	}
+	copy->bytes = (struct resident_bytes){ part->device, copy->memory.base + found->offset,
+					       found->size };
+	context_lock();
+	DL_PREPEND(part->imports.all, copy);
+	context_unlock();
+	return copy;
+}
+
+static struct imported_copy *import_current(const struct file *file, struct device_context *part)
+{
+	struct gpuiofs_ioc_map request = map_request(part->device, GPUIOFS_DELIVER_DESCRIPTOR);
+	struct imported_copy *copy;
+	int fd;
+
+	request.flags = GPUIOFS_IOC_MAP_COPY_ID;
+	fd = map_receive(file, &request);
+	if (fd < 0)
+		return NULL;
+	/* Threads that begin together share one import. */
+	pthread_mutex_lock(&part->imports.lock);
+	copy = copy_get(file, part, request.copy_id) ?: copy_create(file, part, fd, &request);
+	pthread_mutex_unlock(&part->imports.lock);
+	close(fd);
+	return copy;
+}
+
+/* -ESTALE if the file has another copy by now. It names no buffer, so it needs no connection. */
+static int check_current(const struct file *file, struct imported_copy *copy, uint64_t bytes)
+{
+	struct gpuiofs_ioc_map request = map_request(copy->part->device, GPUIOFS_DELIVER_NOTHING);
+	uint64_t version;
+	int err;
+
+	request.flags = GPUIOFS_IOC_MAP_COPY_ID;
+	request.copy_id = copy->copy_id;
+	request.read_bytes = bytes;
+	context_lock();
+	version = resident_table_version(file->mount_id, file->ino, copy->part->device);
+	context_unlock();
+	if (ioctl(file->fd, GPUIOFS_IOC_MAP, &request))
+		err = negative_errno();
+	else
+		err = request.copy_id == copy->copy_id ? 0 : -ESTALE;
+	/* No table gives this version, so the next sweep closes an import that failed. */
+	context_lock();
+	copy->table_version = err ? UINT64_MAX : version;
+	context_unlock();
+	return err;
+}
+
+/* Puts @copy. */
+static ssize_t read_from(const struct file *file, struct imported_copy *copy, struct range *ranges,
+			 size_t count)
+{
+	uint64_t bytes = resident_measure(&copy->bytes, ranges, count);
+	int err = check_current(file, copy, bytes) ?: resident_copy(&copy->bytes, ranges, count);
+
+	copy_put(copy);
+	return err ?: (ssize_t)bytes;
+}
+
+static bool is_candidate(const struct file *file, const struct device *device,
+			 const struct range *ranges, size_t count)
+{
+	return file->mount_id && device->ops->kind != DEVICE_HOST && resident_pays(ranges, count) &&
+	       resident_table_lists(file, device);
+}
+
+ssize_t resident_read(const struct file *file, struct device *device, struct range *ranges,
+		      size_t count)
+{
+	struct device_context *part;
+	struct imported_copy *copy;
+	ssize_t ret;
+
+	if (!device->ops->create_piece || !is_candidate(file, device, ranges, count))
+		return -ENODATA;
+	part = context_device(device);
+	if (!part)
+		return out_of_memory();
+	copy = copy_get(file, part, 0);
+	ret = copy ? read_from(file, copy, ranges, count) : -ESTALE;
+	if (ret == -ESTALE && (copy = import_current(file, part)))
+		ret = read_from(file, copy, ranges, count);
+	return ret;
+}
+
+bool resident_engine_serves(const struct file *file, const struct device *device,
+			    const struct range *ranges, size_t count)
+{
+	return !device->ops->create_piece && is_candidate(file, device, ranges, count);
+}
