@@ -55,7 +55,7 @@ int engine_admit(const struct engine *engine);
  */
 void engine_submit(struct engine *engine, struct call *call);
 
-/* Sends a bare request, which gets no answer: a REQUEST_CANCEL or REQUEST_CACHED. */
+/* Sends a bare request, which gets no answer: a REQUEST_CANCEL or REQUEST_ANSWER. */
 void engine_tell(struct engine *engine, const struct request *request);
 
 /* Takes the lock itself. Makes the engine stop @call early if the kernel interrupts it. */

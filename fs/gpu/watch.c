@@ -13,15 +13,13 @@
 #include "fs/gpu/budget.h"
 #include "fs/gpu/engine.h"
 #include "fs/gpu/process.h"
+#include "fs/gpu/question.h"
 #include "fs/gpu/registry.h"
 #include "fs/gpu/stats.h"
-#include "gpuio/util/cached.h"
 #include "gpuio/util/thread.h"
 #include "gpuio/util/wait.h"
 
 #define MAX_LOG_LINES 32
-/* The most that an engine may ask about at once. */
-#define MAX_CACHED_QUERY GIB
 /* Each call may be owed one answer and one cancellation. */
 #define MAX_BARE_UNSENT (2 * MAX_CALLS)
 /* An engine that has closed its socket is about to exit. */
@@ -36,33 +34,7 @@ struct watch {
 	char obstacle[ERROR_TEXT_MAX]; /* what kept it from that */
 };
 
-/* The kernel tells a privileged daemon what it keeps from the engine. */
-static void answer_cached(struct engine *engine, const struct reply *question)
-{
-	struct request answer = { .type = REQUEST_CACHED, .tag = question->tag, .cached = -EINVAL };
-	struct call *call;
-	int fd = -1;
-
-	/* Only this thread ends calls, so the descriptor stays open. */
-	gpu_lock();
-	call = engine_find_call(engine, question->tag);
-	if (call &&
-	    (call->request.type == REQUEST_TRANSFER || call->request.type == REQUEST_WARM) &&
-	    !call->request.transfer.write)
-		fd = call->fds.fd[0];
-	gpu_unlock();
-
-	if (fd >= 0 && question->size && question->size <= MAX_CACHED_QUERY &&
-	    range_fits(question->offset, MAX_CACHED_QUERY, INT64_MAX))
-		answer.cached = cached_query(fd, question->offset, question->size);
-	gpu_lock();
-	if (fd >= 0)
-		engine_tell(engine, &answer);
-	gpu_unlock();
-}
-
-/* Batches come in series. Beside the workers that are busy with one, a thread that polls costs
- * little. */
+/* Batches come in series. Beside the workers that one takes, a thread that polls costs little. */
 static uint64_t next_answer_by(const struct call *call)
 {
 	uint64_t deadline = poll_deadline(call->started_at);
@@ -114,8 +86,8 @@ static void handle(struct watch *watch, const struct reply *reply)
 		call->answered(call);
 	} else if (reply->type == REPLY_RESULT) {
 		watch->fault = "answered a request that it was not given";
-	} else if (reply->type == REPLY_ASK_CACHED) {
-		answer_cached(engine, reply);
+	} else if (reply->type == REPLY_ASK_CACHED || reply->type == REPLY_ASK_WRITERS) {
+		question_answer(engine, reply);
 	} else if (reply->type == REPLY_LOG && !watch->serving) {
 		snprintf(watch->obstacle, sizeof(watch->obstacle), "%s", reply->status.message);
 	} else if (reply->type == REPLY_LOG && watch->log_lines++ < MAX_LOG_LINES) {

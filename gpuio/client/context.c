@@ -81,7 +81,7 @@ static void after_fork(void)
 	context = (struct context){ .files = context.files };
 	generation++;
 	pthread_cond_init(&changed, NULL);
-	route_forget();
+	route_after_fork();
 	context_unlock();
 }
 

@@ -83,6 +83,8 @@ static struct transfer local_transfer(const struct group *group)
 	};
 	struct rlimit limit;
 
+	if (batch->named)
+		transfer.flags |= TRANSFER_NAMED;
 	if (batch->write) {
 		transfer.flags |= TRANSFER_WRITE;
 		if (!getrlimit(RLIMIT_FSIZE, &limit))
@@ -105,7 +107,7 @@ static void run_local(const struct group *group, struct range *ranges, size_t co
 	transfer.memory = &memory;
 	transfer.ranges = ranges;
 	transfer.count = count;
-	err = group->batch->named ? route_read_named(&transfer) : route_transfer(&transfer);
+	err = route_transfer(&transfer);
 	if (err)
 		batch_fail(group->batch, err == -ENOTCONN && group->batch->file->mount_id
 						 ? daemon_is_gone()

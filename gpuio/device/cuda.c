@@ -13,7 +13,7 @@
  */
 #define INLINE_COPY_LIMIT 24580
 
-static CUdevice handles[RUNTIME_MAX_DEVICES];
+static CUdevice handles[DEVICE_MAX_COUNT];
 
 static bool cuda_active(void)
 {

@@ -9,7 +9,7 @@
 struct cuda_table cuda;
 
 /* The primary contexts, retained for good. */
-static _Atomic(CUcontext) contexts[RUNTIME_MAX_DEVICES];
+static _Atomic(CUcontext) contexts[DEVICE_MAX_COUNT];
 static pthread_mutex_t context_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int cuda_check(CUresult result, const char *action)

@@ -60,7 +60,7 @@ static bool locate_piece(const void *ptr, struct allocation *out)
 	CUresult result = address_range(ptr, &out->base, &out->size);
 	struct device_scope scope;
 
-	if (result == CUDA_ERROR_INVALID_CONTEXT && (unsigned)out->ordinal < RUNTIME_MAX_DEVICES &&
+	if (result == CUDA_ERROR_INVALID_CONTEXT && (unsigned)out->ordinal < DEVICE_MAX_COUNT &&
 	    !cuda_context_enter(out->ordinal, &scope)) {
 		result = address_range(ptr, &out->base, &out->size);
 		cuda_context_leave(&scope);

@@ -154,7 +154,7 @@ static int cufile_probe(struct device *device)
 		INCAPABLE
 	};
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	static atomic_int verdicts[RUNTIME_MAX_DEVICES];
+	static atomic_int verdicts[DEVICE_MAX_COUNT];
 	atomic_int *verdict = &verdicts[device->ordinal];
 
 	if (*verdict == UNKNOWN)

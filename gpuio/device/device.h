@@ -18,6 +18,7 @@ enum device_kind {
 	DEVICE_KINDS,
 };
 
+#define DEVICE_MAX_COUNT   128 /* of one kind */
 #define DEVICE_UUID_SIZE   16
 #define DEVICE_PCI_SIZE	   16
 #define DEVICE_HANDLE_SIZE 64

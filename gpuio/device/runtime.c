@@ -20,7 +20,7 @@ struct state {
 	atomic_bool active;
 	bool lost;	  /* it was active before a fork */
 	atomic_int count; /* set once the devices are filled */
-	struct device devices[RUNTIME_MAX_DEVICES];
+	struct device devices[DEVICE_MAX_COUNT];
 };
 
 static struct state states[DEVICE_KINDS] = {
@@ -124,7 +124,7 @@ static int start(struct state *state)
 	if (count == 0)
 		return fail(-ENODEV, "%s finds no GPU", runtime->title);
 	state->active = true;
-	count = MIN(count, RUNTIME_MAX_DEVICES);
+	count = MIN(count, DEVICE_MAX_COUNT);
 	for (int i = 0; i < count; i++) {
 		struct device *device = &state->devices[i];
 

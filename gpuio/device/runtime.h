@@ -5,8 +5,6 @@
 #include "gpuio/device/device.h"
 #include "gpuio/device/library.h"
 
-#define RUNTIME_MAX_DEVICES 128
-
 /* One allocation, or one mapped piece of a reservation. */
 struct allocation {
 	enum memory_kind kind;

@@ -4,9 +4,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "gpuio/engine/resident.h"
-#include "gpuio/route/pin.h"
-#include "gpuio/util/base.h"
+#include "gpuio/cache/cache.h"
+#include "gpuio/util/stamp.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -16,42 +15,60 @@ static uint64_t idle_since;
 /* A failure means that the daemon has gone, which the thread that receives will see. */
 static void send_reply(struct reply *reply)
 {
-	reply->usage.pinned_bytes = pin_total_bytes();
-	reply->usage.staging_bytes = route_staging_bytes();
-	resident_count(&reply->usage);
+	struct cache_usage cache = cache_usage();
+
+	reply->usage = (struct usage){
+		.pinned_bytes = cache.pinned_bytes,
+		.copy_bytes = cache.copy_bytes,
+		.warm_bytes = cache.warm_bytes,
+		.resident_bytes = cache.resident_bytes,
+		.staging_bytes = route_staging_bytes(),
+		.warm_files = cache.warm_files,
+		.cached_files = cache.open_files,
+		.pin = cache.pin,
+		.pin_cause = cache.pin_cause,
+	};
 	packet_send(ENGINE_SOCKET, reply, sizeof(*reply), NULL, 0);
 }
 
-static void set_message(struct reply *reply, const char *sentence)
+static void set_message(struct reply *reply, const char *message)
 {
-	snprintf(reply->status.message, sizeof(reply->status.message), "%s", sentence);
+	snprintf(reply->status.message, sizeof(reply->status.message), "%s", message);
 }
 
-int job_ask_cached(struct transfer_control *control, uint64_t offset, uint64_t size)
+/* Returns the daemon's answer, or -EINTR if the job is cancelled first. */
+static int ask(struct job *job, struct reply question, int fd)
 {
-	struct job *job = container_of(control, struct job, control);
-	struct reply question = {
-		.type = REPLY_ASK_CACHED,
-		.tag = job->request.tag,
-		.offset = offset,
-		.size = size,
-	};
 	int answer;
 
-	/* Who could not tell once will not be able to later. */
-	pthread_mutex_lock(&lock);
-	answer = job->answer;
-	pthread_mutex_unlock(&lock);
-	if (answer < 0)
-		return answer;
+	if (job->control.cancelled)
+		return -EINTR;
+	question.tag = job->request.tag;
+	question.fd = fd;
 	send_reply(&question);
 	pthread_mutex_lock(&lock);
-	while (!job->answered && !control->cancelled)
+	while (!job->answered && !job->control.cancelled)
 		pthread_cond_wait(&changed, &lock);
-	answer = job->answered ? job->answer : 0;
+	answer = job->answered ? job->answer : -EINTR;
 	job->answered = false;
 	pthread_mutex_unlock(&lock);
 	return answer;
+}
+
+int job_ask_cached(struct transfer_control *control, int fd, uint64_t offset, uint64_t size)
+{
+	struct reply question = { .type = REPLY_ASK_CACHED, .offset = offset, .size = size };
+
+	return ask(container_of(control, struct job, control), question, fd);
+}
+
+bool job_has_writer(struct job *job, int fd)
+{
+	int answer = ask(job, (struct reply){ .type = REPLY_ASK_WRITERS }, fd);
+
+	if (answer == -EACCES)
+		answer = stamp_check_no_writer(fd);
+	return answer && answer != -EOPNOTSUPP;
 }
 
 void job_begin(struct job *job)
@@ -96,7 +113,7 @@ void job_steer(const struct request *request)
 	if (job && request->type == REQUEST_CANCEL) {
 		job->control.cancelled = true;
 	} else if (job && !job->control.cancelled) {
-		job->answer = request->cached;
+		job->answer = request->answer;
 		job->answered = true;
 	}
 	pthread_cond_broadcast(&changed);
@@ -144,10 +161,10 @@ void job_send_heartbeat(void)
 	send_reply(&heartbeat);
 }
 
-void job_send_log(const char *sentence)
+void job_send_log(const char *message)
 {
 	struct reply reply = { .type = REPLY_LOG };
 
-	set_message(&reply, sentence);
+	set_message(&reply, message);
 	send_reply(&reply);
 }

@@ -26,7 +26,7 @@ struct job {
 /* Makes the job known to the calls below. Do so as each request arrives. */
 void job_begin(struct job *job);
 
-/* Sends the result, with this thread's sentence if @err is set, and frees the job. */
+/* Sends the result, with this thread's error message if @err is set, and frees the job. */
 void job_end(struct job *job, int err);
 
 /* Frees the job unanswered, for an engine that is about to exit. */
@@ -39,10 +39,13 @@ static inline int job_advise(struct job *job, enum gpuiofs_advice advice, int er
 	return err;
 }
 
-/* A route_file's ask_cached(), for the job's own file. One question at a time. */
-int job_ask_cached(struct transfer_control *control, uint64_t offset, uint64_t size);
+/* These ask the daemon about a file of the job, one question at a time. The first is route_file's.
+ */
+int job_ask_cached(struct transfer_control *control, int fd, uint64_t offset, uint64_t size);
+/* False also where the filesystem cannot tell. */
+bool job_has_writer(struct job *job, int fd);
 
-/* Passes on a REQUEST_CANCEL or REQUEST_CACHED. */
+/* Passes on a REQUEST_CANCEL or REQUEST_ANSWER. */
 void job_steer(const struct request *request);
 
 /* Cancels every job, and waits until all have ended. */
@@ -52,6 +55,6 @@ void job_drain(void);
 uint64_t job_idle_ns(void);
 
 void job_send_heartbeat(void);
-void job_send_log(const char *sentence);
+void job_send_log(const char *message);
 
 #endif

@@ -10,16 +10,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "gpuio/engine/resident.h"
+#include "gpuio/engine/caching.h"
+#include "gpuio/engine/dispatch.h"
 #include "gpuio/engine/serve.h"
-#include "gpuio/engine/work.h"
-#include "gpuio/route/catalog.h"
 #include "gpuio/util/thread.h"
 
 #define HEARTBEATS_PER_DEADLINE 8
-#define SWEEP_NS		(500 * NS_PER_MS)
-/* A pause of this length is not one between the calls of a loader. */
-#define IDLE_NS (20 * NS_PER_MS)
 
 static int take_ids(char **ids, int count)
 {
@@ -98,25 +94,6 @@ static void prepare_process(void)
 	close_range(ENGINE_SOCKET, ENGINE_LIFELINE, CLOSE_RANGE_CLOEXEC);
 }
 
-/* On a thread of its own, since it may wait for a disk or a driver and the heartbeat must not. */
-static void *keep_house(UNUSED void *arg)
-{
-	for (;;) {
-		uint64_t next = now_ns() + SWEEP_NS;
-
-		window_heed_pressure();
-		catalog_sweep();
-		resident_sweep();
-		while (now_ns() < next && window_await_deferred(SWEEP_NS)) {
-			if (job_idle_ns() >= IDLE_NS)
-				window_pin_deferred();
-			else
-				sleep_ns(IDLE_NS);
-		}
-	}
-	return NULL;
-}
-
 int main(int argc, char **argv)
 {
 	if (argc < 4 || strcmp(argv[1], GPUIOFS_VERSION) != 0) {
@@ -130,12 +107,13 @@ int main(int argc, char **argv)
 	device_set_guest();
 	route_set_log(job_send_log);
 	route_set_lifeline(ENGINE_LIFELINE);
-	if (confine(argv + 2, argc - 2) || thread_start(keep_house, NULL) || serve_start()) {
+	if (confine(argv + 2, argc - 2) || caching_start() || serve_start()) {
 		job_send_log(error_text());
 		return EXIT_FAILURE;
 	}
 	for (;;) {
-		sleep_ns(MIN(work_deadline_ms() / HEARTBEATS_PER_DEADLINE + 1, 500) * NS_PER_MS);
+		sleep_ns(MIN(dispatch_deadline_ms() / HEARTBEATS_PER_DEADLINE + 1, 500) *
+			 NS_PER_MS);
 		job_send_heartbeat();
 	}
 }

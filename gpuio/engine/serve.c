@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "gpuio/engine/work.h"
+#include "gpuio/engine/dispatch.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
 #include "gpuio/util/wait.h"
@@ -39,7 +39,7 @@ static _Noreturn void shut_down(int status)
 	struct job *job, *next;
 
 	/* The main thread takes this signal, should a driver never return. */
-	alarm(work_deadline_ms() / 1000 + 1);
+	alarm(dispatch_deadline_ms() / 1000 + 1);
 	LL_FOREACH_SAFE2(pool.waiting, job, next, next_waiting)
 	job_abandon(job);
 	job_drain();
@@ -80,7 +80,7 @@ static struct job *receive(void)
 		return NULL;
 	if (err && err != -EMFILE)
 		shut_down(err == -EPIPE ? EXIT_SUCCESS : EXIT_FAILURE);
-	if (job->request.type == REQUEST_CANCEL || job->request.type == REQUEST_CACHED) {
+	if (job->request.type == REQUEST_CANCEL || job->request.type == REQUEST_ANSWER) {
 		job_steer(&job->request);
 		return NULL;
 	}
@@ -89,7 +89,7 @@ static struct job *receive(void)
 	/* No request may overtake the first budgets. Later ones can take long, since they unpin. */
 	if (job->request.type == REQUEST_CONFIGURE && !pool.configured) {
 		pool.configured = true;
-		job_end(job, work_run(job));
+		job_end(job, dispatch(job));
 		return NULL;
 	}
 	if (!err && can_spare_thread())
@@ -171,9 +171,9 @@ static void *serve(UNUSED void *arg)
 	do {
 		struct job *job = await_job(poll_until);
 		uint64_t began = now_ns();
-		int err = work_run(job);
+		int err = dispatch(job);
 
-		if (job->control.device_failed)
+		if (job->control.device_error == -EIO)
 			give_up(job);
 		job_end(job, err);
 		poll_until = poll_deadline(began);

@@ -242,7 +242,7 @@ bool reply_sanitize(struct reply *reply)
 {
 	struct gpuiofs_ioc_status *status = &reply->status;
 
-	if (reply->type > REPLY_LOG || status->error < 0 || status->error > MAX_ERRNO ||
+	if (reply->type >= REPLY_TYPES || status->error < 0 || status->error > MAX_ERRNO ||
 	    status->advice > GPUIOFS_ADVICE_LOCAL || !usage_sanitize(&reply->usage))
 		return false;
 	/* These would be taken for the death of the daemon, or for an unknown ioctl. */

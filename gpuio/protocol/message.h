@@ -31,7 +31,7 @@ enum request_type {
 
 	/* These concern the request with that tag. */
 	REQUEST_CANCEL,
-	REQUEST_CACHED, /* answers REPLY_ASK_CACHED */
+	REQUEST_ANSWER, /* to a REPLY_ASK_* */
 };
 
 struct request_import {
@@ -106,15 +106,18 @@ struct request {
 			uint64_t dev, ino;
 		} evict;
 		struct request_configure configure;
-		int32_t cached;
+		int32_t answer;
 	};
 };
 
 enum reply_type {
 	REPLY_RESULT,
-	REPLY_HEARTBEAT, /* several times in each deadline */
-	REPLY_ASK_CACHED,
-	REPLY_LOG, /* status.message */
+	REPLY_HEARTBEAT,   /* several times in each deadline */
+	REPLY_ASK_CACHED,  /* for cached_query() */
+	REPLY_LOG,	   /* status.message */
+	REPLY_ASK_WRITERS, /* for stamp_check_no_writer(); -EACCES: the daemon cannot reach the file
+			    */
+	REPLY_TYPES
 };
 
 /* Every reply carries this. */
@@ -131,7 +134,10 @@ struct usage {
 
 struct reply {
 	uint32_t type;
-	uint32_t p2p_possible; /* the result of an import: transfers want the O_DIRECT descriptor */
+	union {
+		uint32_t p2p_possible; /* of an import: transfers want the O_DIRECT descriptor */
+		int32_t fd; /* of a question about a named file: the engine's descriptor */
+	};
 	uint64_t tag;
 	struct usage usage;
 	union {

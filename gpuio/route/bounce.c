@@ -1,162 +1,175 @@
 #include "gpuio/route/bounce.h"
 
-#include "gpuio/route/mover.h"
+#include <inttypes.h>
 
-#define MIN_HELPING (256 * KIB)
-/* Buffered writes to one file take turns: one thread writes while the other fetches. */
-#define BUFFERED_WRITERS 2
-/* Threads that wait for a disk are its queue, whatever the number of processors. */
-#define DIRECT_TEAM CREW_DISK_QUEUE
-#define COLD_TEAM   12
-/* A shorter read is over before it could crowd others out. */
-#define MIN_LONG (32 * MIB)
-/* Readahead follows each thread through a stripe. Interleaved, they would trip over its pages. */
-#define MIN_STRIPE (16 * MIB)
-#define MAX_STRIPE (128 * MIB)
+/* Shorter direct transfers on host memory are staged, so that a ring can queue them. */
+#define MIN_DIRECT_IN_PLACE (128 * KIB)
 
-static uint64_t add(struct bounce *bounce, struct mover *mover, struct span *span, uint64_t helping)
+/* Direct I/O covers whole blocks. Returns how many of @size bytes may be moved without staging. */
+static uint64_t fit_direct(const struct source *source, struct segment *segment)
 {
-	return mover_add(mover, &bounce->backlog.transfer->file, bounce->file_end, span, helping);
-}
+	struct span *span = &segment->span;
+	uint64_t offset = span_offset(span), block = source->file.align.file;
+	uint64_t skew = offset % block, whole = skew ? 0 : align_down(span->size, block);
 
-/* Fills the mover's slot from the backlog, or reserves a stripe. False if nothing was left. */
-static bool claim(struct bounce *bounce, struct mover *mover, struct span *stripe)
-{
-	struct backlog *backlog = &bounce->backlog;
-	uint64_t helping = bounce->helping, cost = 0;
-	struct span *span;
-
-	pthread_mutex_lock(&backlog->lock);
-	while (cost < helping && (span = backlog_peek(backlog))) {
-		uint64_t taken;
-
-		if (bounce->stripe && span->size > helping) {
-			*stripe = span_take(span, bounce->stripe);
-			taken = stripe->size;
-		} else if (!(taken = add(bounce, mover, span, helping))) {
-			break;
-		}
-		backlog->bytes -= taken;
-		/* A long span goes on in the next helping, which then starts on a boundary. */
-		cost += span->size ? helping : taken + MOVER_CALL_COST;
-	}
-	pthread_mutex_unlock(&backlog->lock);
-	return cost;
-}
-
-/* Works until nothing is left or someone else needs the stage. */
-static void work_with(struct bounce *bounce, struct mover *mover, struct span *stripe)
-{
-	while (stripe->size || claim(bounce, mover, stripe)) {
-		if (stripe->size && transfer_wants(bounce->backlog.transfer, stripe))
-			add(bounce, mover, stripe, STAGE_SLOT_SIZE);
-		else
-			stripe->size = 0;
-		mover_flush(mover);
-		if ((!stripe->size && !bounce->backlog.bytes) || stage_wanted())
-			break;
-		mover_next_slot(mover);
-	}
-}
-
-static int work(struct bounce *bounce, bool wait)
-{
-	struct transfer *transfer = bounce->backlog.transfer;
-	struct span stripe = { 0 };
-	struct mover *mover;
-	int err;
-
-	while (!(err = mover_begin(transfer, wait || stripe.size, &mover))) {
-		work_with(bounce, mover, &stripe);
-		mover_end(mover);
-		if (!stripe.size)
-			return 0;
-	}
-	if (stripe.size)
-		transfer_cut(transfer, stripe.range, stripe.start, err);
-	return err;
-}
-
-static void help(struct crew_task *task)
-{
-	struct bounce *bounce = container_of(task, struct bounce, backlog.task);
-
-	if (bounce->backlog.bytes)
-		work(bounce, false);
-}
-
-void bounce_init(struct bounce *bounce, struct transfer *transfer, uint64_t file_end)
-{
-	backlog_init(&bounce->backlog, transfer, help);
-	bounce->file_end = file_end;
-	bounce->helping = STAGE_SLOT_SIZE;
-	bounce->stripe = 0;
-}
-
-void bounce_add(struct bounce *bounce, struct span span, uint64_t reasons)
-{
-	if (!span.size)
-		return;
-	transfer_explain(bounce->backlog.transfer, reasons);
-	backlog_add(&bounce->backlog, span);
-}
-
-/* Equal stripes, the same number for each member. */
-static uint64_t stripe_for(uint64_t bytes, unsigned team)
-{
-	uint64_t turns = bytes / (team * MAX_STRIPE) + 1;
-
-	return MAX(align_up(bytes / (team * turns) + 1, STAGE_SLOT_SIZE), MIN_STRIPE);
-}
-
-/* Sizes the team for the backlog, and the helpings so that each member gets one. */
-void bounce_start(struct bounce *bounce)
-{
-	struct backlog *backlog = &bounce->backlog;
-	const struct transfer *transfer = backlog->transfer;
-	uint64_t bytes, cost, helping = mover_slot_size(transfer);
-	enum crew_need need = CREW_NOTHING;
-	size_t spans;
-	unsigned team;
-
-	if (!backlog->bytes)
-		return;
-	pthread_mutex_lock(&backlog->lock);
-	bytes = backlog->bytes;
-	spans = backlog->tail - backlog->head;
-	pthread_mutex_unlock(&backlog->lock);
-
-	cost = bytes + spans * MOVER_CALL_COST;
-	team = mover_team_size(cost);
-	if (transfer->file.direct) {
-		/* One ring's worth of short ranges keeps a thread's share of the disk busy. */
-		team = MIN(MAX(bytes / MIB, spans / FILEIO_MAX_EXTENTS) ?: 1, DIRECT_TEAM);
-		need = transfer_writes(transfer) ? CREW_NOTHING : CREW_DISK;
-	} else if (transfer_writes(transfer)) {
-		team = MIN(team, BUFFERED_WRITERS);
-	} else if (transfer_reasons(transfer) & REASON(NOT_CACHED)) {
-		team = MAX(team, MIN(bytes / MIN_STRIPE, COLD_TEAM));
-		bounce->stripe = stripe_for(bytes, team);
+	if (!transfer_writes(source->transfer)) {
+		/* The disk fills the file's last block whole, which the buffer must not see. */
+		whole = MIN(whole, align_down(source->size - MIN(source->size, offset), block));
+	} else if (whole) {
+		span->size = whole;
 	} else {
-		need = CREW_PROCESSOR;
+		/* The kernel merges a partial block with its neighbours, under its own lock. */
+		segment->direct = false;
+		return span->size = MIN(span->size, block - skew);
 	}
-	while (team > 1 && helping > MIN_HELPING && helping * team > cost)
-		helping /= 2;
-	bounce->helping = helping;
-	crew_recruit_for(&backlog->task, team - 1, bytes >= MIN_LONG ? need : CREW_NOTHING);
+	if (whole < MIN_DIRECT_IN_PLACE || (uintptr_t)span_ptr(span) % source->file.align.memory)
+		return 0;
+	return whole;
 }
 
-void bounce_finish(struct bounce *bounce)
+static bool bounce_add(struct chunk *chunk, struct span *span)
 {
-	struct backlog *backlog = &bounce->backlog;
+	const struct decision *decision = &chunk->decision;
+	const struct source *source = chunk->source;
+	const struct transfer *transfer = source->transfer;
+	struct segment segment = { .span = *span, .direct = decision->direct };
+	uint64_t offset = span_offset(span), block = segment.direct ? source->file.align.file : 1;
+	uint64_t in_place, start = chunk->used, end;
 
-	while (backlog->bytes) {
-		int err;
+	/* Cut on the file's own boundaries, so that an odd start does not make every segment odd.
+	 */
+	if (offset % block + span->size > decision->slice_size)
+		segment.span.size = decision->slice_size - offset % decision->slice_size;
+	in_place = segment.direct ? fit_direct(source, &segment) : segment.span.size;
+	if (!transfer_on_host(transfer) || transfer->flags & TRANSFER_DISCARD)
+		in_place = 0;
 
-		bounce_start(bounce);
-		err = work(bounce, true);
-		if (err)
-			backlog_fail(backlog, err);
+	if (in_place) {
+		segment.span.size = in_place;
+		end = start + in_place;
+	} else {
+		block = segment.direct ? block : 1;
+		start = align_up(start, block) + offset % block;
+		end = align_up(start + segment.span.size, block);
+		segment.host = chunk->staged + start;
 	}
-	backlog_destroy(backlog);
+	if (end > decision->chunk_size)
+		return false;
+	chunk_append(chunk, segment, end);
+	span_take(span, segment.span.size);
+	if (decision->stripe_size)
+		chunk->rest = span_take(span, decision->stripe_size - segment.span.size);
+	return true;
 }
+
+static struct extent extent_of(const struct source *source, const struct segment *segment, int fd)
+{
+	uint64_t block = segment->direct ? source->file.align.file : 0;
+	uint64_t offset = span_offset(&segment->span), skew = block ? offset % block : 0;
+
+	return (struct extent){
+		.fd = fd,
+		.block = block,
+		.blocking = block && !segment->host,
+		.needs_buffered_fd = !block && fd == source->file.direct_fd,
+		.buffer = (segment->host ?: span_ptr(&segment->span)) - skew,
+		.offset = offset - skew,
+		.size = block ? align_up(skew + segment->span.size, block) : segment->span.size,
+	};
+}
+
+static bool continues(const struct extent *last, const struct extent *next)
+{
+	return last->fd == next->fd && last->block == next->block &&
+	       last->blocking == next->blocking && last->offset + last->size == next->offset &&
+	       last->buffer + last->size == next->buffer;
+}
+
+static void run_io(struct source *source, struct extent *extents, unsigned count)
+{
+	struct transfer *transfer = source->transfer;
+	bool write = transfer_writes(transfer), queue = write || extents->block;
+
+	/* Where the filesystem cannot tell, a ring would only hand each read to a kernel thread. */
+	if (!queue && (count > 1 || transfer->flags & TRANSFER_NAMED) &&
+	    fileio_read_cached(extents, count))
+		queue = source->cold = true;
+	if (queue && !fileio_queue(&source->context->rings, write, extents, count))
+		transfer_explain(transfer, REASON(NO_IO_URING));
+	for (unsigned i = 0; i < count; i++)
+		fileio_finish(write, &extents[i]);
+}
+
+/* Shortens @segment to what @io achieved, and its range with it. */
+static void settle(struct source *source, struct segment *segment, const struct extent *io)
+{
+	bool write = transfer_writes(source->transfer);
+	struct span *span = &segment->span;
+	uint64_t offset = span_offset(span), reached = io->offset + io->done;
+	struct extent own;
+
+	if (reached >= offset + span->size)
+		return;
+	/* It must not fail for a neighbour that it merely shared its I/O with. */
+	own = extent_of(source, segment, io->fd);
+	if (io->error && own.size != io->size) {
+		fileio_finish(write, &own);
+		io = &own;
+		reached = own.offset + own.done;
+		if (reached >= offset + span->size)
+			return;
+	}
+	if (io->error)
+		error_record_cause(io->error, "cannot %s %s at offset %" PRIu64,
+				   write ? "write" : "read", span->range->name ?: "the file",
+				   reached);
+	span->size = reached - MIN(reached, offset);
+	transfer_cut(source->transfer, span->range, span->start + span->size, io->error);
+}
+
+void bounce_move(struct source *source, struct segment *segments, const int *fds, unsigned count)
+{
+	struct extent extents[CHUNK_SEGMENTS];
+	uint8_t extent_index[CHUNK_SEGMENTS];
+	unsigned used = 0;
+	uint64_t moved = 0;
+
+	for (unsigned i = 0; i < count; i++) {
+		if (!segments[i].span.size)
+			continue;
+		extents[used] = extent_of(source, &segments[i], fds[i]);
+		if (used && continues(&extents[used - 1], &extents[used]))
+			extents[used - 1].size += extents[used].size;
+		else
+			used++;
+		extent_index[i] = used - 1;
+	}
+	if (!used)
+		return;
+	run_io(source, extents, used);
+	for (unsigned i = 0; i < count; i++) {
+		if (segments[i].span.size)
+			settle(source, &segments[i], &extents[extent_index[i]]);
+		moved += segments[i].span.size;
+	}
+	transfer_count(source->transfer, GPUIOFS_ROUTE_BOUNCE, moved);
+}
+
+static void bounce_fill(struct chunk *chunk, struct segment *segments, unsigned count)
+{
+	struct source *source = chunk->source;
+	const struct route_file *file = &source->file;
+	int fds[CHUNK_SEGMENTS];
+
+	for (unsigned i = 0; i < count; i++) {
+		fds[i] = segments[i].direct || file->fd < 0 ? file->direct_fd : file->fd;
+		if (!transfer_wants(source->transfer, &segments[i].span))
+			segments[i].span.size = 0;
+	}
+	bounce_move(source, segments, fds, count);
+	if (chunk->rest.size && segments + count == chunk->segments + chunk->count &&
+	    transfer_wants(source->transfer, &chunk->rest))
+		source_hand_back(source, chunk->rest);
+}
+
+const struct route route_bounce = { .add = bounce_add, .fill = bounce_fill };

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "gpuio/route/transfer.h"
-#include "gpuio/util/base.h"
 #include "gpuio/util/thread.h"
 
 /* Takes in one result of a read or write: a count or -errno. */
@@ -94,17 +94,13 @@ static void write_buffered(struct extent *extent)
 
 void fileio_finish(bool write, struct extent *extent)
 {
-	if (extent->needs_buffered_fd)
+	if (extent->needs_buffered_fd && !extent->finished)
 		write_buffered(extent);
 	else
 		finish_on(extent->fd, write, extent);
 }
 
-/*
- * Reads cached extents on the spot, up to the first that would wait. False if the filesystem cannot
- * tell: a ring would then only hand each extent to a kernel thread.
- */
-static bool read_cached(struct extent *extents, size_t count)
+bool fileio_read_cached(struct extent *extents, size_t count)
 {
 	for (struct extent *extent = extents; extent < extents + count; extent++) {
 		struct iovec iov = { extent->buffer, extent->size };
@@ -116,17 +112,13 @@ static bool read_cached(struct extent *extents, size_t count)
 		if (n)
 			advance(extent, false, n);
 	}
-	return true;
+	return false;
 }
 
-bool fileio_read_cached(int fd, char *buffer, size_t size, uint64_t offset)
-{
-	ssize_t n = preadv2(fd, &(struct iovec){ buffer, size }, 1, offset, RWF_NOWAIT);
-
-	if (n < 0 && errno == EOPNOTSUPP)
-		n = pread(fd, buffer, size, offset);
-	return n == (ssize_t)size;
-}
+struct ring {
+	struct io_uring uring;
+	struct ring *next;
+};
 
 static int lifeline = -1;
 
@@ -145,24 +137,31 @@ static int ring_open(struct io_uring *uring)
 	return err;
 }
 
-static bool ring_ready(struct ring *ring)
+static struct ring *ring_get(struct ring_pool *pool)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
+	struct ring *ring;
 	int err;
 
-	if (ring->uring || ring->unavailable)
-		return ring->uring;
-	ring->uring = malloc(sizeof(*ring->uring));
-	err = ring->uring ? ring_open(ring->uring) : -ENOMEM;
+	pthread_mutex_lock(&pool->lock);
+	ring = pool->idle;
+	if (ring)
+		LL_DELETE(pool->idle, ring);
+	pthread_mutex_unlock(&pool->lock);
+	if (ring || pool->unavailable)
+		return ring;
+
+	ring = malloc(sizeof(*ring));
+	err = ring ? ring_open(&ring->uring) : -ENOMEM;
 	if (!err) {
-		io_uring_ring_dontfork(ring->uring);
-		return true;
+		io_uring_ring_dontfork(&ring->uring);
+		return ring;
 	}
-	free(ring->uring);
-	*ring = (struct ring){ .unavailable = true };
+	free(ring);
+	pool->unavailable = err != -EMFILE && err != -ENFILE;
 	error_record_cause(err, "io_uring is unavailable");
 	route_warn(&warned, "threads will read and write instead");
-	return false;
+	return NULL;
 }
 
 static bool suits_ring(const struct extent *extent, bool write)
@@ -171,8 +170,8 @@ static bool suits_ring(const struct extent *extent, bool write)
 	return !extent->finished && !extent->blocking && (!write || extent->block);
 }
 
-/* Gives each extent one try. Whatever that leaves unfinished is for blocking calls. */
-static void ring_run(struct ring *ring, bool write, struct extent *extents, size_t count)
+/* False if the ring still holds requests, which must never run. */
+static bool ring_run(struct io_uring *uring, bool write, struct extent *extents, size_t count)
 {
 	struct io_uring_cqe *cqe;
 	int queued = 0, submitted;
@@ -182,43 +181,45 @@ static void ring_run(struct ring *ring, bool write, struct extent *extents, size
 
 		if (!suits_ring(extent, write))
 			continue;
-		sqe = io_uring_get_sqe(ring->uring);
+		sqe = io_uring_get_sqe(uring);
 		io_uring_prep_rw(write ? IORING_OP_WRITE : IORING_OP_READ, sqe, extent->fd,
 				 extent->buffer + extent->done, extent->size - extent->done,
 				 extent->offset + extent->done);
 		io_uring_sqe_set_data(sqe, extent);
 		queued++;
 	}
-	submitted = io_uring_submit_and_wait(ring->uring, queued);
+	submitted = io_uring_submit_and_wait(uring, queued);
 	for (int left = submitted; left > 0;) {
-		if (io_uring_wait_cqe(ring->uring, &cqe))
+		if (io_uring_wait_cqe(uring, &cqe))
 			continue;
 		/* An error may be the ring's own; the blocking call will tell. */
 		if (cqe->res > 0)
 			advance(io_uring_cqe_get_data(cqe), write, cqe->res);
-		io_uring_cqe_seen(ring->uring, cqe);
+		io_uring_cqe_seen(uring, cqe);
 		left--;
 	}
-	if (submitted != queued) {
-		/* The rest must never run. */
-		io_uring_queue_exit(ring->uring);
-		free(ring->uring);
-		ring->uring = NULL;
-	}
+	return submitted == queued;
 }
 
-bool fileio_run(struct ring *ring, bool write, struct extent *extents, size_t count)
+bool fileio_queue(struct ring_pool *rings, bool write, struct extent *extents, size_t count)
 {
-	bool served = true;
 	size_t waiting = 0;
+	struct ring *ring;
 
-	if (count > 1 && (write || extents->block || read_cached(extents, count)))
-		for (size_t i = 0; i < count; i++)
-			waiting += suits_ring(&extents[i], write);
-	if (waiting > 1 && (served = ring_ready(ring)))
-		ring_run(ring, write, extents, count);
 	for (size_t i = 0; i < count; i++)
-		if (!extents[i].finished)
-			fileio_finish(write, &extents[i]);
-	return served;
+		waiting += suits_ring(&extents[i], write);
+	if (waiting < 2)
+		return true;
+	ring = ring_get(rings);
+	if (!ring)
+		return false;
+	if (ring_run(&ring->uring, write, extents, count)) {
+		pthread_mutex_lock(&rings->lock);
+		LL_PREPEND(rings->idle, ring);
+		pthread_mutex_unlock(&rings->lock);
+	} else {
+		io_uring_queue_exit(&ring->uring);
+		free(ring);
+	}
+	return true;
 }

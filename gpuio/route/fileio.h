@@ -2,11 +2,13 @@
 #ifndef GPUIO_ROUTE_FILEIO_H
 #define GPUIO_ROUTE_FILEIO_H
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#define FILEIO_MAX_EXTENTS 256
+#define FILEIO_MAX_EXTENTS 128
 
 struct extent {
 	int fd;
@@ -27,19 +29,26 @@ struct extent {
 	bool finished;
 };
 
-/* Zero it. It is set up on first use, and serves one thread at a time. */
-struct ring {
-	struct io_uring *uring;
-	bool unavailable;
+/* io_uring instances, made on demand and kept for reuse. Zero it. */
+struct ring_pool {
+	pthread_mutex_t lock;
+	struct ring *idle;
+	atomic_bool unavailable;
 };
 
-/* Returns false if a ring would have helped and there is none. Records no sentence. */
-bool fileio_run(struct ring *ring, bool write, struct extent *extents, size_t count);
+/*
+ * Reads the extents that are cached, up to the first that is not. True if that would wait for
+ * storage; false also if the filesystem cannot tell.
+ */
+bool fileio_read_cached(struct extent *extents, size_t count);
 
-/* Whether all @size bytes could be read, without waiting for a disk if the filesystem can tell. */
-bool fileio_read_cached(int fd, char *buffer, size_t size, uint64_t offset);
+/*
+ * Gives the unfinished extents one try on a ring, all at once, where that is quicker than one by
+ * one. False if it would have been, and there is no ring.
+ */
+bool fileio_queue(struct ring_pool *rings, bool write, struct extent *extents, size_t count);
 
-/* One extent, by blocking calls. */
+/* Finishes one extent by blocking calls. None of these records an error message. */
 void fileio_finish(bool write, struct extent *extent);
 
 #endif

@@ -1,317 +1,344 @@
-/* The planner: picks a route for each part of each range. */
+/*
+ * The planner. It cuts each range at the blocks of its file, gathers the facts that the policy
+ * asks for, and hands each piece to the pipeline with the policy's decision.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 
-#include "gpuio/route/bounce.h"
-#include "gpuio/route/catalog.h"
-#include "gpuio/route/lane.h"
+#include "gpuio/route/named.h"
 #include "gpuio/route/p2p.h"
-#include "gpuio/route/pagecache.h"
-#include "gpuio/route/pin.h"
-#include "gpuio/route/stage.h"
-#include "gpuio/util/cached.h"
+#include "gpuio/route/pipeline.h"
 #include "gpuio/util/thread.h"
 
-/* Shorter ranges are packed with others by the CPU sooner than they are copied one by one. */
-#define MIN_PLANNED (256 * KIB)
 /* From this size, a direct write is worth a system call that lets its parts run side by side. */
 #define MIN_RESERVED (8 * MIB)
-/* A runtime may make a shorter copy with the CPU, which must never touch a window. */
-#define MIN_WINDOWED (64 * KIB + 1)
-/* What one thread bounces, and what the link takes, in bytes a nanosecond. */
-#define THREAD_RATE 3
-#define LINK_RATE   45
-/* A shorter read is over before pinning and its assistants have got into their stride. */
-#define MIN_ASSISTED		(256 * MIB)
-#define MIN_ASSISTED_PROCESSORS 4
 
-/* Transfers in progress that may use windows. */
-static atomic_uint readers;
+/* The transfers of this process, by what bounds them. BOUND_NONE is not counted. */
+static atomic_uint running[BOUNDS];
 
 struct plan {
 	struct transfer *transfer;
-	struct stat st; /* zero unless it was needed */
-	bool long_and_dense;
-	struct window_file *file; /* NULL if no window may be used, */
-	uint64_t windowless;	  /* for these reasons */
-	bool kernel_refuses;	  /* to tell this process what is cached */
-	bool sampled;
-	struct pagecache *pagecache; /* made on first use */
-	struct bounce bounce;
-	struct p2p p2p;
+	struct pipeline *pipeline;
+	enum bound bound;
+
+	/* Of the file that is being planned. */
+	struct source *source;
+	struct facts facts; /* those that hold for all its pieces */
+	enum answer sample;
+
+	/* Most batches have short ranges of one size, which get one decision. */
+	uint64_t repeated_size;
+	struct decision repeated;
 };
 
-static bool is_cached(struct plan *plan, uint64_t offset, uint64_t size)
+static void set_bound(struct plan *plan, enum bound bound)
 {
-	const struct route_file *file = &plan->transfer->file;
-	int cached = -EPERM;
-
-	if (file->fd < 0)
-		return false;
-	if (!plan->kernel_refuses)
-		cached = cached_query(file->fd, offset, size);
-	plan->kernel_refuses = cached < 0;
-	if (cached < 0 && file->ask_cached)
-		cached = file->ask_cached(plan->transfer->control, offset, size);
-	return cached < 0 ? cached_probe(file->fd, offset, size) : cached;
-}
-
-static void plan_uncached(struct plan *plan, struct span span)
-{
-	transfer_explain(plan->transfer, REASON(NOT_CACHED));
-	p2p_add(&plan->p2p, span);
-}
-
-/* One sample tells the bounce route whether to expect the disk. */
-static void plan_bounced(struct plan *plan, struct span span, uint64_t reasons)
-{
-	if (span.size >= WINDOW_SIZE && !plan->sampled && !transfer_writes(plan->transfer)) {
-		plan->sampled = true;
-		if (!is_cached(plan, span_offset(&span) + span.size / 2, MIB))
-			reasons |= REASON(NOT_CACHED);
-	}
-	bounce_add(&plan->bounce, span, reasons);
-}
-
-/* A span within one window, which it cannot use. */
-static void plan_unpinned(struct plan *plan, struct span span, uint64_t reasons)
-{
-	if (p2p_usable(&plan->p2p) && !is_cached(plan, span_offset(&span), span.size))
-		plan_uncached(plan, span);
-	else
-		plan_bounced(plan, span, reasons | (plan->p2p.refusal & REASON(P2P_MISMATCH)));
-}
-
-static uint64_t open_pagecache(struct plan *plan)
-{
-	if (!plan->pagecache && pagecache_create(&plan->bounce, &plan->pagecache))
-		return REASON(PIN_FAILED);
-	/* The disk works while the cached part is copied. */
-	bounce_start(&plan->bounce);
-	return 0;
-}
-
-enum pinning {
-	PIN_NOW,
-	PIN_ASSISTED, /* now, while threads fill what that leaves of the link */
-	PIN_LATER,    /* a team of threads makes this read */
-};
-
-static bool suits_assistants(const struct plan *plan)
-{
-	return plan->long_and_dense && processor_count() >= MIN_ASSISTED_PROCESSORS && readers == 1;
-}
-
-/* Pinning does not scale with threads, and holds up every other copy of the process. */
-static enum pinning choose_pinning(const struct plan *plan, enum window_demand demand)
-{
-	unsigned team_rate = MIN(processor_count() * THREAD_RATE, LINK_RATE);
-	unsigned rate = pin_rate() / MAX(readers, 1);
-
-	if (demand == DEMAND_STEADY)
-		return PIN_NOW;
-	/* Unpinning another window first waits for all copies. */
-	if (!window_room_to_spare())
-		rate /= 2;
-	else if (suits_assistants(plan))
-		return PIN_ASSISTED;
-	return rate < team_rate ? PIN_LATER : PIN_NOW;
-}
-
-/* A cached span whose window is worth pinning. Returns 0, or the reasons why it was not taken. */
-static uint64_t plan_pinnable(struct plan *plan, struct span span, enum pinning pinning)
-{
-	uint64_t reasons = pinning == PIN_LATER ? 0 : open_pagecache(plan);
-
-	if (reasons)
-		return reasons;
-	if (pinning == PIN_LATER) {
-		bounce_add(&plan->bounce, span, 0);
-		bounce_start(&plan->bounce);
-	} else if (pinning == PIN_NOW || !pagecache_delegate(plan->pagecache, span)) {
-		return pagecache_pin_and_copy(plan->pagecache, plan->file, span);
-	}
-	transfer_explain(plan->transfer, REASON(PIN_DEFERRED));
-	window_defer(plan->file, span_offset(&span), transfer_device(plan->transfer));
-	return 0;
-}
-
-static void plan_window(struct plan *plan, struct span span)
-{
-	uint64_t start = align_down(span_offset(&span), WINDOW_SIZE), reasons;
-	enum window_demand demand = DEMAND_SLIGHT;
-	struct window *window =
-		plan->file ? window_find(plan->file, start, span.size, &demand) : NULL;
-
-	if (window) {
-		reasons = open_pagecache(plan);
-		if (reasons)
-			window_put(window);
-		else
-			pagecache_copy(plan->pagecache, window, span);
-	} else if (plan->windowless || demand == DEMAND_SLIGHT) {
-		plan_unpinned(plan, span, plan->windowless ?: REASON(SMALL));
+	if (bound == plan->bound)
 		return;
-	} else if (!is_cached(plan, start, MIN(WINDOW_SIZE, plan->st.st_size - start))) {
-		plan_uncached(plan, span);
-		return;
-	} else {
-		reasons = plan_pinnable(plan, span, choose_pinning(plan, demand));
-	}
-	if (reasons) {
-		plan->windowless = reasons;
-		bounce_add(&plan->bounce, span, reasons);
+	if (plan->bound)
+		running[plan->bound]--;
+	if (bound)
+		running[bound]++;
+	plan->bound = bound;
+}
+
+static void ask_cache(struct source *source, const struct span *piece, struct facts *facts)
+{
+	const struct route_cache *cache = source->transfer->cache;
+
+	source->block = cache->find(source->reader, span_offset(piece), piece->size, &facts->asked);
+	facts->hit = source->block ? YES : NO;
+	if (!source->block) {
+		facts->room = cache->has_room();
+		facts->pin_rate = cache->pin_rate(source->reader);
 	}
 }
 
-static void plan_read(struct plan *plan, struct span rest)
+static enum answer ask_pages(struct source *source, uint64_t offset, uint64_t size)
 {
-	uint64_t end = S_ISREG(plan->st.st_mode) ? plan->st.st_size : 0;
-	struct span known = span_take(&rest, end - MIN(end, span_offset(&rest)));
-
-	while (known.size && transfer_wants(plan->transfer, &known)) {
-		struct span span =
-			span_take(&known, WINDOW_SIZE - span_offset(&known) % WINDOW_SIZE);
-
-		if (span.size >= MIN_WINDOWED)
-			plan_window(plan, span);
-		else
-			plan_unpinned(plan, span, REASON(SMALL));
-	}
-	/* Only a read can tell where the file ends now. */
-	if (end)
-		bounce_add(&plan->bounce, rest, 0);
-	else
-		plan_bounced(plan, rest,
-			     plan->transfer->flags & TRANSFER_PAGECACHE ? 0 : REASON(LOCAL));
+	return source_in_page_cache(source, offset, size) ? YES : NO;
 }
 
-/*
- * Direct writes that allocate or extend would run one at a time, so this does both beforehand,
- * unless the write is bound to be refused. Failing costs only speed.
- */
-static void reserve(struct plan *plan, struct range *range)
+static struct decision decide(struct plan *plan, const struct span *piece, struct facts *facts)
 {
-	struct transfer *transfer = plan->transfer;
+	uint64_t block = align_down(span_offset(piece), ROUTE_BLOCK_SIZE);
+	struct source *source = plan->source;
+	const struct range *range = piece->range;
 
-	if (!transfer->file.direct || range->done < MIN_RESERVED)
-		return;
-	if (transfer->flags & TRANSFER_REQUIRE_P2P && !p2p_usable(&plan->p2p))
-		return;
-	fallocate(transfer->file.direct_fd, 0, range->offset, range->done);
+	for (int bound = BOUND_NONE + 1; bound < BOUNDS; bound++)
+		facts->others[bound] = running[bound] - (bound == (int)plan->bound);
+	facts->backlog = pipeline_backlog(plan->pipeline);
+	facts->size = piece->size;
+	facts->range_size = range->size;
+	facts->block_size = MIN(ROUTE_BLOCK_SIZE, source->size - MIN(source->size, block));
+	facts->past_end = source->size && span_offset(piece) >= source->size;
+	for (;;) {
+		struct decision decision = policy_decide(facts);
+
+		switch (decision.question) {
+		case ASK_NOTHING:
+			set_bound(plan, decision.bound);
+			return decision;
+		case ASK_CACHE:
+			ask_cache(source, piece, facts);
+			break;
+		case ASK_BLOCK_PAGES:
+			facts->in_page_cache = ask_pages(source, block, facts->block_size);
+			break;
+		case ASK_PIECE_PAGES:
+			facts->in_page_cache = ask_pages(source, span_offset(piece), piece->size);
+			break;
+		case ASK_SAMPLE:
+			if (!plan->sample)
+				plan->sample =
+					ask_pages(source, span_offset(piece) + piece->size / 2,
+						  MIN(MIB, (piece->size + 1) / 2));
+			facts->in_page_cache = plan->sample;
+			break;
+		case ASK_P2P:
+			facts->p2p_refusal = p2p_refusal(source);
+			facts->p2p = facts->p2p_refusal ? NO : YES;
+		}
+	}
+}
+
+/* Has the cache load the piece's block, and hold it for the source. Returns 0, or reasons. */
+static uint64_t admit(struct plan *plan, const struct span *piece)
+{
+	const struct route_cache *cache = plan->transfer->cache;
+	struct source *source = plan->source;
+	int err = cache->load(source->reader, span_offset(piece), &source->block);
+
+	if (err == -ENOSPC) {
+		/* The budget may be spent on this transfer's own chunks. */
+		pipeline_drain(plan->pipeline);
+		err = cache->load(source->reader, span_offset(piece), &source->block);
+	}
+	plan->facts.deferred = 0;
+	return route_cache_reasons(err);
+}
+
+static void admit_later(struct plan *plan, const struct span *piece)
+{
+	int err = plan->transfer->cache->defer(plan->source->reader, span_offset(piece));
+
+	plan->facts.deferred += piece->size;
+	transfer_explain(plan->transfer, route_cache_reasons(err) ?: REASON(PIN_DEFERRED));
+	if (err && err != -ENOSPC)
+		plan->facts.not_admitted = route_cache_reasons(err);
+}
+
+static void plan_piece(struct plan *plan, struct span piece)
+{
+	struct source *source = plan->source;
+	struct facts facts = plan->facts;
+	struct decision decision = decide(plan, &piece, &facts);
+
+	if (decision.admission == ADMIT_NOW && (facts.not_admitted = admit(plan, &piece))) {
+		plan->facts.not_admitted = facts.not_admitted;
+		decision = decide(plan, &piece, &facts);
+	}
+	transfer_explain(plan->transfer, decision.reasons);
+	pipeline_add(plan->pipeline, source, &decision, piece);
+	if (source->block)
+		plan->transfer->cache->put(source->block);
+	source->block = NULL;
+	if (decision.admission == ADMIT_LATER)
+		admit_later(plan, &piece);
+	if (piece.range->size < MIN_LARGE && piece.size == piece.range->size && !facts.p2p) {
+		plan->repeated_size = piece.size;
+		plan->repeated = decision;
+	}
+}
+
+/* False if there were none. */
+static bool plan_leftovers(struct plan *plan)
+{
+	struct leftover leftover;
+	bool any = false;
+
+	for (; source_take_leftover(plan->transfer, &leftover); any = true) {
+		struct facts facts = plan->facts;
+		struct decision decision;
+
+		facts.leftover = true;
+		decision = policy_decide(&facts);
+		pipeline_add(plan->pipeline, leftover.source, &decision, leftover.span);
+		source_put(leftover.source);
+	}
+	return any;
+}
+
+static void finish(struct plan *plan)
+{
+	bool busy;
+
+	do
+		busy = pipeline_drain_step(plan->pipeline);
+	while (plan_leftovers(plan) || busy);
 }
 
 /* Cuts a write where the caller's limit would stop it, and readies the file for it. */
-static void prepare_write(struct plan *plan, struct range *range)
+static void prepare_write(struct source *source, struct range *range)
 {
-	const struct route_file *file = &plan->transfer->file;
+	const struct route_file *file = &source->file;
 	uint64_t room = file->write_limit - MIN(file->write_limit, range->offset);
 
 	if (range->size > room)
-		transfer_cut(plan->transfer, range, room,
+		transfer_cut(source->transfer, range, room,
 			     fail(-EFBIG,
 				  "the write passes the file size limit of %" PRIu64
 				  " bytes; raise it with `ulimit -f`",
 				  file->write_limit));
-	reserve(plan, range);
+	/*
+	 * Direct writes that allocate or extend would run one at a time, so do both beforehand,
+	 * unless the write is bound to be refused. Failing costs only speed.
+	 */
+	if (file->direct && range->done >= MIN_RESERVED &&
+	    !(source->transfer->flags & TRANSFER_REQUIRE_P2P && p2p_refusal(source)))
+		fallocate(file->direct_fd, 0, range->offset, range->done);
+}
+
+/* A piece ends with its block, and with the file. A short or named range is one piece. */
+static uint64_t piece_size(const struct plan *plan, const struct span *rest)
+{
+	uint64_t offset = span_offset(rest), end = align_up(offset + 1, ROUTE_BLOCK_SIZE);
+	uint64_t file_size = plan->source->size;
+
+	if (plan->facts.named || rest->range->size < MIN_LARGE ||
+	    (file_size && offset >= file_size))
+		return rest->size;
+	return (file_size ? MIN(end, file_size) : end) - offset;
 }
 
 static void plan_range(struct plan *plan, struct range *range)
 {
-	struct transfer *transfer = plan->transfer;
-	struct span span = { range, 0, range->done };
-	bool host = transfer_on_host(transfer), large = span.size >= MIN_PLANNED;
+	struct span rest = { range, 0, 0 };
 
-	if (transfer->flags & TRANSFER_REQUIRE_P2P || (transfer_writes(transfer) && large && !host))
-		p2p_add(&plan->p2p, span);
-	else if (host)
-		plan_bounced(plan, span, REASON(HOST_BUFFER));
-	else if (large)
-		plan_read(plan, span);
-	else
-		bounce_add(&plan->bounce, span, REASON(SMALL));
+	if (transfer_writes(plan->transfer))
+		prepare_write(plan->source, range);
+	rest.size = __atomic_load_n(&range->done, __ATOMIC_RELAXED);
+	if (rest.size && rest.size == plan->repeated_size &&
+	    transfer_wants(plan->transfer, &rest)) {
+		pipeline_add(plan->pipeline, plan->source, &plan->repeated, rest);
+		return;
+	}
+	/* An empty range asks for its file's size. */
+	if (!range->size && plan->facts.named)
+		plan_piece(plan, rest);
+	while (rest.size && transfer_wants(plan->transfer, &rest)) {
+		plan_piece(plan, span_take(&rest, piece_size(plan, &rest)));
+		plan_leftovers(plan);
+	}
 }
 
-/* Small reads go without the system call. */
+static void measure(struct facts *facts, const struct range *ranges, size_t count)
+{
+	uint64_t limit = facts->file_size ?: UINT64_MAX, first = limit, last = 0;
+
+	for (const struct range *range = ranges; range < ranges + count; range++) {
+		uint64_t end = MIN(range->offset + range->size, limit);
+
+		facts->bytes += MIN(end - MIN(end, range->offset),
+				    facts->named ? MAX_NAMED_SIZE : UINT64_MAX);
+		first = MIN(first, range->offset);
+		last = MAX(last, end);
+	}
+	facts->ranges = count;
+	facts->dense = facts->bytes >= (last - MIN(first, last)) / 4 * 3;
+}
+
+/* Plans @ranges of one file. @st is NULL if the file's size is not known. */
+static void plan_source(struct plan *plan, struct source *source, const struct stat *st,
+			struct range *ranges, size_t count)
+{
+	struct transfer *transfer = plan->transfer;
+	struct facts *facts = &plan->facts;
+
+	source->size = st && S_ISREG(st->st_mode) ? st->st_size : 0;
+	plan->source = source;
+	plan->sample = UNKNOWN;
+	plan->repeated_size = 0;
+	*facts = (struct facts){
+		.processors = processor_count(),
+		.write = transfer_writes(transfer),
+		.direct = source->file.direct,
+		.host = transfer_on_host(transfer),
+		.discard = transfer->flags & TRANSFER_DISCARD,
+		.named = transfer->flags & TRANSFER_NAMED && !st,
+		.require_p2p = transfer->flags & TRANSFER_REQUIRE_P2P,
+		.file_size = source->size,
+		.not_admitted = transfer->cache ? 0 : REASON(LOCAL),
+	};
+	if (transfer->cache && source->size && !facts->host)
+		facts->not_admitted = route_cache_reasons(
+			transfer->cache->open(transfer->control, &source->file, st,
+					      source->context->device, &source->reader));
+	facts->has_cache = source->reader;
+	measure(facts, ranges, count);
+	for (size_t i = 0; i < count; i++)
+		plan_range(plan, &ranges[i]);
+}
+
+static void plan_large_files(struct plan *plan, struct source *directory)
+{
+	struct transfer *transfer = plan->transfer;
+
+	for (size_t i = 0; i < transfer->count; i++) {
+		struct range *range = &transfer->ranges[i];
+		struct source *source;
+		struct stat st;
+
+		if (named_is_large(range) && (source = named_open(directory, range, &st))) {
+			plan_source(plan, source, &st, range, 1);
+			source_put(source);
+		}
+	}
+	finish(plan);
+}
+
+/* Only the cache, P2P and direct reads in place need the size, and small reads none of them. */
 static bool needs_stat(const struct transfer *transfer)
 {
-	bool planned = transfer->flags & (TRANSFER_PAGECACHE | TRANSFER_P2P);
+	bool planned = transfer->cache || transfer->flags & TRANSFER_P2P;
 
-	if (transfer_writes(transfer) ||
+	if (transfer->flags & (TRANSFER_WRITE | TRANSFER_NAMED | TRANSFER_REQUIRE_P2P) ||
 	    !(transfer_on_host(transfer) ? transfer->file.direct : planned))
 		return false;
 	for (size_t i = 0; i < transfer->count; i++)
-		if (transfer->ranges[i].size >= MIN_PLANNED)
+		if (transfer->ranges[i].size >= MIN_LARGE)
 			return true;
 	return false;
 }
 
-/* A sparse read would pin much that it does not copy. */
-static bool is_long_and_dense(const struct transfer *transfer, uint64_t file_size)
-{
-	uint64_t bytes = 0, first = file_size, last = 0;
-
-	for (size_t i = 0; i < transfer->count; i++) {
-		const struct range *range = &transfer->ranges[i];
-		uint64_t end = MIN(range->offset + range->size, file_size);
-
-		bytes += end - MIN(end, range->offset);
-		first = MIN(first, range->offset);
-		last = MAX(last, end);
-	}
-	return bytes >= MIN_ASSISTED && bytes >= (last - first) / 4 * 3;
-}
-
-static void plan_begin(struct plan *plan)
+static void plan_transfer(struct plan *plan, struct context *context)
 {
 	struct transfer *transfer = plan->transfer;
-	const struct route_file *file = &transfer->file;
+	struct source source = { transfer, context, transfer->file, .holds = 1 };
+	int fd = source.file.fd >= 0 ? source.file.fd : source.file.direct_fd;
+	struct stat st;
 
-	if (needs_stat(transfer) && fstat(file->fd >= 0 ? file->fd : file->direct_fd, &plan->st))
-		plan->st = (struct stat){ 0 };
-	plan->windowless = REASON(LOCAL);
-	if (transfer->flags & TRANSFER_PAGECACHE && S_ISREG(plan->st.st_mode) &&
-	    !transfer_on_host(transfer))
-		plan->windowless = catalog_get(file, &plan->st,
-					       transfer_device(transfer)->ops->kind, &plan->file);
-	plan->long_and_dense = plan->file && is_long_and_dense(transfer, plan->st.st_size);
-	readers += plan->file != NULL;
-	bounce_init(&plan->bounce, transfer, plan->st.st_size);
-	p2p_init(&plan->p2p, transfer, &plan->bounce);
-}
-
-static void plan_finish(struct plan *plan)
-{
-	if (plan->pagecache) {
-		bounce_start(&plan->bounce);
-		pagecache_finish(plan->pagecache);
-	}
-	if (plan->file)
-		window_file_put(plan->file);
-	p2p_complete(&plan->p2p);
-	bounce_finish(&plan->bounce);
-	readers -= plan->file != NULL;
+	plan_source(plan, &source, needs_stat(transfer) && !fstat(fd, &st) ? &st : NULL,
+		    transfer->ranges, transfer->count);
+	finish(plan);
+	if (transfer->flags & TRANSFER_NAMED)
+		plan_large_files(plan, &source);
+	source_put(&source);
+	set_bound(plan, BOUND_NONE);
 }
 
 int route_transfer(struct transfer *transfer)
 {
+	struct context *context = context_of(transfer_device(transfer));
 	struct plan plan = { .transfer = transfer };
+	int err = context ? pipeline_get(context, transfer, &plan.pipeline) : out_of_memory();
 
 	transfer_begin(transfer);
-	plan_begin(&plan);
-	for (size_t i = 0; i < transfer->count; i++) {
-		if (transfer_writes(transfer))
-			prepare_write(&plan, &transfer->ranges[i]);
-		plan_range(&plan, &transfer->ranges[i]);
+	if (err) {
+		transfer_abort(transfer, err);
+	} else {
+		plan_transfer(&plan, context);
+		pipeline_put(plan.pipeline);
 	}
-	plan_finish(&plan);
 	return transfer_end(transfer);
-}
-
-void route_forget(void)
-{
-	crew_forget();
-	lane_forget();
-	stage_forget();
-	p2p_forget();
 }

@@ -1,6 +1,8 @@
 /*
  * Moves bytes between files and memory by the best route. The engine runs this code on imported
  * memory and the library on the application's own; it knows nothing of FUSE.
+ *
+ * Lock order: a P2P pair's, a transfer's. All other locks here are leaves.
  */
 #ifndef GPUIO_ROUTE_ROUTE_H
 #define GPUIO_ROUTE_ROUTE_H
@@ -10,17 +12,21 @@
 #include <sys/stat.h>
 
 #include "gpuio/device/device.h"
+#include "gpuio/util/base.h"
 #include "gpuio/util/direct.h"
 #include "gpuio/util/error.h"
 #include "gpuiofs_ioctl.h"
 
 #define REASON(name) (UINT64_C(1) << GPUIOFS_REASON_##name)
 
+/* Transfers are planned, and files are cached, in aligned blocks of this size. */
+#define ROUTE_BLOCK_SIZE (32 * MIB)
+
 /* How another thread steers and watches a transfer. */
 struct transfer_control {
-	atomic_bool cancelled;	   /* start nothing new, and end what is left with -EINTR */
-	atomic_ulong steps;	   /* grows as long as the transfer is not stuck */
-	atomic_bool device_failed; /* a copy failed, which can leave the GPU's context unusable */
+	atomic_bool cancelled;	 /* start nothing new, and end what is left with -EINTR */
+	atomic_ulong steps;	 /* grows as long as the transfer is not stuck */
+	atomic_int device_error; /* of a copy that failed; -EIO leaves the GPU's context unusable */
 };
 
 /* The file's side of a transfer. It has at least one descriptor. */
@@ -36,8 +42,35 @@ struct route_file {
 	 * Optional. Answers as cached_query() does, where that refuses this process. Only the
 	 * thread that runs the transfer calls it.
 	 */
-	int (*ask_cached)(struct transfer_control *control, uint64_t offset, uint64_t size);
+	int (*ask_cached)(struct transfer_control *control, int fd, uint64_t offset, uint64_t size);
 };
+
+struct cache_reader;
+struct cache_block;
+
+/* Blocks of files in pinned host memory. gpuio/cache/cache.h describes each operation. */
+struct route_cache {
+	int (*open)(struct transfer_control *control, const struct route_file *file,
+		    const struct stat *st, struct device *device, struct cache_reader **out);
+	void (*close)(struct cache_reader *reader);
+	struct cache_block *(*find)(struct cache_reader *reader, uint64_t offset, uint64_t size,
+				    uint64_t *asked);
+	int (*load)(struct cache_reader *reader, uint64_t offset, struct cache_block **out);
+	int (*defer)(struct cache_reader *reader, uint64_t offset);
+	char *(*address)(const struct cache_block *block, uint64_t offset,
+			 enum gpuiofs_route *route);
+	void (*put)(struct cache_block *block);
+	bool (*has_room)(void);
+	unsigned (*pin_rate)(const struct cache_reader *reader);
+};
+
+/* The reasons for which the cache gave @err. */
+static inline uint64_t route_cache_reasons(int err)
+{
+	if (err == -EBUSY)
+		return REASON(FILE_CHANGING);
+	return err == -ENOSPC ? REASON(PIN_BUDGET) : err ? REASON(PIN_FAILED) : 0;
+}
 
 /* The memory's side. Transfers may share one; zero it, then fill in the first three fields. */
 struct route_memory {
@@ -54,7 +87,7 @@ struct range {
 	uint64_t done; /* out: the finished part at its start */
 	int error;     /* out: 0 if it stopped at its end or the file's, else -errno */
 
-	const char *name;	/* for route_read_named() */
+	const char *name;	/* with TRANSFER_NAMED */
 	uint64_t file_size;	/* out, likewise */
 	const void *allocation; /* a copy joins only ranges in which this is the same */
 	size_t index;		/* for the caller's own use */
@@ -66,10 +99,10 @@ struct tally {
 };
 
 #define TRANSFER_WRITE	     1u
-#define TRANSFER_PAGECACHE   2u /* may keep windows of the file; see catalog.h */
+#define TRANSFER_NAMED	     2u /* reads: each range names a regular file in the directory file.fd */
 #define TRANSFER_P2P	     4u
 #define TRANSFER_REQUIRE_P2P 8u
-#define TRANSFER_CONFINED    16u /* names resolve beneath their directory, on its filesystem */
+#define TRANSFER_CONFINED    16u /* a name that leaves the directory or its filesystem gets -EXDEV */
 #define TRANSFER_DISCARD     32u /* a buffered read for the host that only fills the page cache */
 
 /* Zero it and fill in the first group. The ranges lie within the memory and end before 2^63. */
@@ -80,25 +113,22 @@ struct transfer {
 	struct range *ranges;
 	size_t count;
 	struct transfer_control *control; /* optional */
+	const struct route_cache *cache;  /* optional */
+	struct device *near; /* optional: the GPU whose workers should fill host memory */
 
 	struct tally tally; /* out */
 
-	pthread_mutex_t lock; /* guards the results while it runs */
+	pthread_mutex_t lock; /* guards the results while it runs, and what follows */
+	struct leftover *leftovers;
 	const struct range *first_failed;
 	char message[ERROR_TEXT_MAX];
 };
 
 /*
  * Moves every range, and gives each its outcome. Returns 0, or the error of the first range that
- * failed, with its sentence. On return nothing touches the memory any more.
+ * failed, with its error message. On return nothing touches the memory any more.
  */
 int route_transfer(struct transfer *transfer);
-
-/*
- * The same for ranges that each name a regular file, relative to the directory file.fd. With
- * TRANSFER_CONFINED, a name that cannot be opened within those bounds gets -EXDEV.
- */
-int route_read_named(struct transfer *transfer);
 
 /* Call before the memory goes away, with no transfer running on it. */
 void route_memory_release(struct route_memory *memory);
@@ -107,15 +137,15 @@ void route_memory_release(struct route_memory *memory);
 bool route_p2p_possible(struct device *device);
 
 /* Where to report a condition that an operator should hear of once. Silent by default. */
-void route_set_log(void (*log)(const char *sentence));
+void route_set_log(void (*log)(const char *message));
 
 /* Before any transfer. Should the process die, @fd stays open until its disk I/O has ended. */
 void route_set_lifeline(int fd);
 
-/* The size of the bounce pool. */
+/* The size of all staging buffers. */
 uint64_t route_staging_bytes(void);
 
-/* For the child of a fork(): forgets the parent's threads, streams and pool. */
-void route_forget(void);
+/* For the child of a fork(): in which the parent's threads, streams and buffers are gone. */
+void route_after_fork(void);
 
 #endif

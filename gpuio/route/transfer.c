@@ -2,23 +2,21 @@
 
 #include <stdio.h>
 
-#include "gpuio/util/base.h"
+static void (*log_message)(const char *message);
 
-static void (*log_sentence)(const char *sentence);
-
-void route_set_log(void (*log)(const char *sentence))
+void route_set_log(void (*log)(const char *message))
 {
-	log_sentence = log;
+	log_message = log;
 }
 
 void route_warn(atomic_flag *once, const char *consequence)
 {
-	char sentence[2 * ERROR_TEXT_MAX];
+	char message[2 * ERROR_TEXT_MAX];
 
-	if (!log_sentence || atomic_flag_test_and_set(once))
+	if (!log_message || atomic_flag_test_and_set(once))
 		return;
-	snprintf(sentence, sizeof(sentence), "%s; %s", error_text(), consequence);
-	log_sentence(sentence);
+	snprintf(message, sizeof(message), "%s; %s", error_text(), consequence);
+	log_message(message);
 }
 
 void transfer_begin(struct transfer *transfer)
@@ -63,19 +61,18 @@ void transfer_cut(struct transfer *transfer, struct range *range, uint64_t done,
 	pthread_mutex_unlock(&transfer->lock);
 }
 
-void transfer_abort(struct transfer *transfer, int err)
-{
-	if (transfer->control)
-		transfer->control->device_failed = true;
-	for (size_t i = 0; i < transfer->count; i++)
-		transfer_cut(transfer, &transfer->ranges[i], 0, err);
-}
-
 int transfer_copied(struct transfer *transfer, int err)
 {
-	if (err == -EIO && transfer->control)
-		transfer->control->device_failed = true;
+	if (err && transfer->control && transfer->control->device_error != -EIO)
+		transfer->control->device_error = err;
 	return err;
+}
+
+void transfer_abort(struct transfer *transfer, int err)
+{
+	transfer_copied(transfer, err);
+	for (size_t i = 0; i < transfer->count; i++)
+		transfer_cut(transfer, &transfer->ranges[i], 0, err);
 }
 
 bool transfer_wants(struct transfer *transfer, const struct span *span)

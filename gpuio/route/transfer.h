@@ -58,13 +58,13 @@ void transfer_begin(struct transfer *transfer);
 /* Returns what route_transfer() does. */
 int transfer_end(struct transfer *transfer);
 
-/* Ends a range at @done, unless it ends earlier. An @err comes with this thread's sentence. */
+/* Ends a range at @done, unless it ends earlier. An @err comes with this thread's error message. */
 void transfer_cut(struct transfer *transfer, struct range *range, uint64_t done, int err);
 
 /* Fails every range from its start: a GPU's error does not say which copies were lost. */
 void transfer_abort(struct transfer *transfer, int err);
 
-/* Passes on the result of a copy that was waited for. -EIO marks the device as failed. */
+/* Passes on the result of a copy that was waited for. A failure is noted in the control. */
 int transfer_copied(struct transfer *transfer, int err);
 
 /* Whether @span should still be moved. If the transfer was cancelled, this cuts it. */
@@ -74,7 +74,7 @@ bool transfer_wants(struct transfer *transfer, const struct span *span);
 void transfer_count(struct transfer *transfer, enum gpuiofs_route route, uint64_t bytes);
 void transfer_explain(struct transfer *transfer, uint64_t reasons);
 
-/* Reports this thread's sentence to the operator, the first time that @once is passed. */
+/* Reports this thread's error message to the operator, the first time that @once is passed. */
 void route_warn(atomic_flag *once, const char *consequence);
 
 #endif

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -80,7 +81,7 @@ void numa_run_on(int node)
 		sched_setaffinity(0, sizeof(local), &local);
 }
 
-void numa_prefer(void *ptr, size_t size, int node)
+static void prefer_node(void *ptr, size_t size, int node)
 {
 	unsigned long mask[MAX_NODES / LONG_BIT] = { 0 };
 
@@ -88,4 +89,23 @@ void numa_prefer(void *ptr, size_t size, int node)
 		return;
 	mask[node / LONG_BIT] = 1UL << (node % LONG_BIT);
 	syscall(SYS_mbind, ptr, size, MPOL_PREFERRED, mask, MAX_NODES + 1, 0);
+}
+
+void *numa_map_huge(size_t size, int node)
+{
+	char *map = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+			 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t lead;
+
+	if (map == MAP_FAILED)
+		return NULL;
+	lead = align_up((uintptr_t)map, HUGE_PAGE) - (uintptr_t)map;
+	if (lead)
+		munmap(map, lead);
+	map += lead;
+	munmap(map + size, HUGE_PAGE - lead);
+	madvise(map, size, MADV_HUGEPAGE);
+	madvise(map, size, MADV_DONTFORK);
+	prefer_node(map, size, node);
+	return map;
 }

@@ -1,4 +1,4 @@
-/* Keeps threads and memory on one NUMA node. All of it is a preference: nothing here fails. */
+/* Keeps threads and memory on one NUMA node. That is a preference, and never fails. */
 #ifndef GPUIO_UTIL_NUMA_H
 #define GPUIO_UTIL_NUMA_H
 
@@ -15,7 +15,10 @@ int numa_node_of(const char *pci);
 /* Confines this thread to those of the process's processors that are on @node, if any are. */
 void numa_run_on(int node);
 
-/* Has the pages of a mapping that are faulted from now on come from @node, while it has room. */
-void numa_prefer(void *ptr, size_t size, int node);
+/*
+ * Maps memory that is quick to pin: in huge pages, from @node while that has room, and not shared
+ * with the child of a fork(). @size is in whole pages. NULL if that fails; munmap() frees it.
+ */
+void *numa_map_huge(size_t size, int node);
 
 #endif

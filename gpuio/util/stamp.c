@@ -14,6 +14,11 @@
 #include "gpuio/util/error.h"
 #include "gpuio/util/thread.h"
 
+#ifndef SMB2_SUPER_MAGIC
+#define CIFS_SUPER_MAGIC 0xFF534D42
+#define SMB2_SUPER_MAGIC 0xFE534D42
+#endif
+
 /* A second change within one tick of the kernel's clock may leave ctime alone. */
 #define TICK_NS (20 * NS_PER_MS)
 
@@ -49,13 +54,25 @@ static void *take_lease(void *arg)
 	return NULL;
 }
 
-static int check_no_writer(int fd)
+/* These refuse a lease whenever the server has not granted one, writer or none. */
+static bool leases_come_from_server(int fd)
+{
+	struct statfs fs;
+
+	return !fstatfs(fd, &fs) &&
+	       (fs.f_type == NFS_SUPER_MAGIC || fs.f_type == CIFS_SUPER_MAGIC ||
+		fs.f_type == SMB2_SUPER_MAGIC);
+}
+
+int stamp_check_no_writer(int fd)
 {
 	/* Giving a lease up also clears the descriptor's owner, which a second probe relies on. */
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	struct probe probe = { fd, 0 };
 	int err;
 
+	if (leases_come_from_server(fd))
+		return -EOPNOTSUPP;
 	pthread_mutex_lock(&lock);
 	err = thread_run(take_lease, &probe);
 	pthread_mutex_unlock(&lock);
@@ -79,7 +96,7 @@ int stamp_update(int fd, uint64_t *stamp)
 	tick = st.st_ctim.tv_nsec ? TICK_NS : NS_PER_S + TICK_NS;
 	if (clock_ns(CLOCK_REALTIME) < changed + tick)
 		return -EBUSY;
-	err = check_no_writer(fd);
+	err = stamp_check_no_writer(fd);
 	if (!err)
 		*stamp = changed;
 	return err;

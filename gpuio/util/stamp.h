@@ -12,4 +12,7 @@
  */
 int stamp_update(int fd, uint64_t *stamp);
 
+/* The part of that which looks for writers, on any filesystem, with the same errors. */
+int stamp_check_no_writer(int fd);
+
 #endif

@@ -65,7 +65,7 @@ bool try_input(const uint8_t *data, size_t size)
 	memcpy(&sent, data, size);
 	if (!reply_sanitize(&kept))
 		return false;
-	REQUIRE(kept.type == sent.type && kept.type <= REPLY_LOG);
+	REQUIRE(kept.type == sent.type && kept.type < REPLY_TYPES);
 	REQUIRE(kept.tag == sent.tag && kept.stalled_ms == sent.stalled_ms);
 	check_usage(&sent.usage, &kept.usage);
 	check_status(&sent.status, &kept.status);

@@ -1,4 +1,4 @@
-"""The pagecache route: when it is taken, its budget, and that no window is ever stale."""
+"""The pagecache route: when it is taken, its budget, and that no block is ever stale."""
 
 import mmap
 import os
@@ -12,11 +12,17 @@ from harness.gpu import needs_double
 from harness.library import drop_cache, random_bytes, settle
 from harness.mount import wait_until
 
-WINDOW = 32 * MIB
-DATA = random_bytes(3 * WINDOW + 9 * MIB + 5)
+BLOCK = 32 * MIB
+DATA = random_bytes(3 * BLOCK + 9 * MIB + 5)
 NOBODY = 65534
 FEW = {"GPUIOFS_TEST_PROCESSORS": "0"}  # so that pinning is never put off
 MANY = {"GPUIOFS_TEST_PROCESSORS": "16"}
+
+
+@pytest.fixture
+def make_mount(make_mount):
+    """Left to itself, an engine makes copies on HIP, and where pinning pages fails."""
+    return lambda options="", *args, **more: make_mount(f"pin=pages,{options}", *args, **more)
 
 
 def cached_file(gpu, data=DATA):
@@ -44,7 +50,7 @@ def read_until_pinned(file, buffer, size):
 def test_cached_reads_need_no_cpu_copy_at_any_offset(gpu):
     file, buffer = cached_file(gpu), gpu.buffer(len(DATA) + 8)
     read_until_pinned(file, buffer, len(DATA))
-    for at, offset in ((0, 0), (1, 8), (8, 4095), (3, WINDOW - 70_000)):
+    for at, offset in ((0, 0), (1, 8), (8, 4095), (3, BLOCK - 70_000)):
         buffer.clear()
         assert file.read(buffer.ptr + at, len(DATA), offset) == len(DATA) - offset
         assert lib.report().routes == {"pagecache": len(DATA) - offset}
@@ -56,13 +62,13 @@ def test_cached_reads_need_no_cpu_copy_at_any_offset(gpu):
     assert lib.report().routes == {"pagecache": MIB}
 
 
-def test_a_sliver_of_a_window_is_bounced(nvidia):
+def test_a_sliver_of_a_block_is_bounced(nvidia):
     file, buffer = cached_file(nvidia), nvidia.buffer(len(DATA))
     read_until_pinned(file, buffer, len(DATA))
     buffer.clear()
-    file.read(buffer.ptr, MIB, WINDOW - 1)
+    file.read(buffer.ptr, MIB, BLOCK - 1)
     assert lib.report().routes == {"bounce": 1, "pagecache": MIB - 1}
-    buffer.expect((0, DATA[WINDOW - 1 :][:MIB]))
+    buffer.expect((0, DATA[BLOCK - 1 :][:MIB]))
 
 
 def test_a_cold_file_is_bounced_and_then_cached_unless_direct(gpu):
@@ -89,28 +95,28 @@ def cold_then_cached(runtime, path, size):
 
 def test_a_user_who_does_not_own_the_file_gets_the_same_routes(gpu):
     gpu.remount(env=FEW)
-    file = cold_file(gpu, DATA[: 2 * WINDOW])
-    (cold, cached), data = gpu.child(cold_then_cached, file.path, 2 * WINDOW, uid=NOBODY).result()
-    assert data == DATA[: 2 * WINDOW]
-    assert cold.routes == {"bounce": 2 * WINDOW} and "not-cached" in cold.reasons
-    assert cached.routes == {"pagecache": 2 * WINDOW}
+    file = cold_file(gpu, DATA[: 2 * BLOCK])
+    (cold, cached), data = gpu.child(cold_then_cached, file.path, 2 * BLOCK, uid=NOBODY).result()
+    assert data == DATA[: 2 * BLOCK]
+    assert cold.routes == {"bounce": 2 * BLOCK} and "not-cached" in cold.reasons
+    assert cached.routes == {"pagecache": 2 * BLOCK}
 
 
 def test_an_unprivileged_daemon_probes_what_is_cached(nvidia):
     mount = nvidia.remount(env=FEW, user=NOBODY)
     backing = mount.backing / "file"
-    backing.write_bytes(DATA[: 2 * WINDOW])
+    backing.write_bytes(DATA[: 2 * BLOCK])
     settle(backing)
     with open(backing) as cold:
         os.fsync(cold.fileno())
         os.posix_fadvise(cold.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     child = nvidia.child(
-        cold_then_cached, mount.path / "file", 2 * WINDOW, uid=NOBODY, prefix=mount.namespace.prefix
+        cold_then_cached, mount.path / "file", 2 * BLOCK, uid=NOBODY, prefix=mount.namespace.prefix
     )
     (cold, cached), data = child.result()
-    assert data == DATA[: 2 * WINDOW]
-    assert cold.routes == {"bounce": 2 * WINDOW} and cold.daemon == 2 * WINDOW
-    assert cached.routes == {"pagecache": 2 * WINDOW}
+    assert data == DATA[: 2 * BLOCK]
+    assert cold.routes == {"bounce": 2 * BLOCK} and cold.daemon == 2 * BLOCK
+    assert cached.routes == {"pagecache": 2 * BLOCK}
 
 
 def write_directly(path, data):
@@ -130,7 +136,7 @@ def rewrite(path, data):
 
 
 @pytest.mark.parametrize("side", ["path", "backing"])
-def test_no_change_leaves_a_stale_window(gpu, side):
+def test_no_change_leaves_a_stale_block(gpu, side):
     size, buffer = 16 * MIB, gpu.buffer(16 * MIB)
     changes = (write_directly, punch, rewrite)
     files = [gpu.file(DATA[:size], name=change.__name__) for change in changes]
@@ -144,24 +150,24 @@ def test_no_change_leaves_a_stale_window(gpu, side):
     assert gpu.engine.pinned_bytes == 0
 
 
-def test_a_file_open_for_writing_has_no_windows(gpu):
-    file, buffer = cached_file(gpu, DATA[:WINDOW]), gpu.buffer(WINDOW)
-    read_until_pinned(file, buffer, WINDOW)
+def test_a_file_open_for_writing_has_no_blocks(gpu):
+    file, buffer = cached_file(gpu, DATA[:BLOCK]), gpu.buffer(BLOCK)
+    read_until_pinned(file, buffer, BLOCK)
     with open(file.path, "r+b"):
-        file.read(buffer.ptr, WINDOW)
-        assert lib.report().routes == {"bounce": WINDOW}
+        file.read(buffer.ptr, BLOCK)
+        assert lib.report().routes == {"bounce": BLOCK}
         assert "file-changing" in lib.report().reasons
         assert gpu.engine.pinned_bytes == 0
 
 
-def test_deleting_or_evicting_a_file_frees_its_windows(gpu):
-    file, buffer = cached_file(gpu, DATA[:WINDOW]), gpu.buffer(WINDOW)
-    read_until_pinned(file, buffer, WINDOW)
+def test_deleting_or_evicting_a_file_frees_its_blocks(gpu):
+    file, buffer = cached_file(gpu, DATA[:BLOCK]), gpu.buffer(BLOCK)
+    read_until_pinned(file, buffer, BLOCK)
     lib.call("evict", file.handle, 0)
     assert gpu.engine.pinned_bytes == 0
-    read_until_pinned(file, buffer, WINDOW)
+    read_until_pinned(file, buffer, BLOCK)
     file.backing.unlink()
-    wait_until(lambda: not gpu.engine.pinned_bytes, "the windows to go")
+    wait_until(lambda: not gpu.engine.pinned_bytes, "the blocks to go")
 
 
 @pytest.mark.parametrize("budget", [0, 64])
@@ -179,24 +185,24 @@ def test_the_budget_holds(gpu, budget):
 
 def test_users_share_the_mounts_budget(nvidia):
     nvidia.remount("pin_budget=64M", FEW)
-    file, buffer = cached_file(nvidia, DATA[: 2 * WINDOW]), nvidia.buffer(2 * WINDOW)
-    read_until_pinned(file, buffer, 2 * WINDOW)
-    nvidia.child(cold_then_cached, file.path, 2 * WINDOW, uid=NOBODY).result()
-    assert [engine.pinned_bytes for engine in lib.engines(file.path)] == [WINDOW, WINDOW]
+    file, buffer = cached_file(nvidia, DATA[: 2 * BLOCK]), nvidia.buffer(2 * BLOCK)
+    read_until_pinned(file, buffer, 2 * BLOCK)
+    nvidia.child(cold_then_cached, file.path, 2 * BLOCK, uid=NOBODY).result()
+    assert [engine.pinned_bytes for engine in lib.engines(file.path)] == [BLOCK, BLOCK]
 
 
 @needs_double
-def test_the_least_recently_used_window_goes_first(nvidia):
+def test_the_least_recently_used_block_goes_first(nvidia):
     nvidia.remount("pin_budget=64M", FEW)
-    file, buffer = cached_file(nvidia), nvidia.buffer(WINDOW)
+    file, buffer = cached_file(nvidia), nvidia.buffer(BLOCK)
 
-    def pins_to_read(*windows):
+    def pins_to_read(*blocks):
         before = nvidia.runtime.counters(nvidia.engine.pid).pins_made
-        for window in windows:
-            file.read(buffer.ptr, WINDOW, window * WINDOW)
+        for block in blocks:
+            file.read(buffer.ptr, BLOCK, block * BLOCK)
         return nvidia.runtime.counters(nvidia.engine.pid).pins_made - before
 
-    file.read(buffer.ptr, WINDOW)
+    file.read(buffer.ptr, BLOCK)
     assert pins_to_read(1, 0, 2) == 2
     assert pins_to_read(0, 2) == 0
     assert pins_to_read(1) == 1
@@ -220,7 +226,7 @@ def test_with_processors_to_spare_a_first_read_is_pinned_afterwards(gpu):
     file.read(buffer.ptr, len(DATA))
     assert lib.report().routes == {"bounce": len(DATA)} and "pin-deferred" in lib.report().reasons
     buffer.expect((0, DATA))
-    wait_until(lambda: gpu.engine.pinned_bytes >= len(DATA), "the windows to be pinned")
+    wait_until(lambda: gpu.engine.pinned_bytes >= len(DATA), "the blocks to be pinned")
     buffer.clear()
     file.read(buffer.ptr, len(DATA))
     assert lib.report().routes == {"pagecache": len(DATA)}
@@ -245,10 +251,10 @@ def test_a_long_first_read_is_shared_between_pinning_and_threads(gpu):
     wait_until(lambda: gpu.engine.pinned_bytes >= len(data), "the rest to be pinned")
 
 
-def test_a_long_first_read_drops_no_window_to_make_room(nvidia):
+def test_a_long_first_read_drops_no_block_to_make_room(nvidia):
     file, buffer, data = long_read(nvidia, "pin_budget=64M")
     assert file.read(buffer.ptr, len(data)) == len(data)
-    assert lib.report().routes.get("pagecache") == 2 * WINDOW, lib.report()
+    assert lib.report().routes.get("pagecache") == 2 * BLOCK, lib.report()
     buffer.expect((0, data))
 
 

@@ -1,0 +1,242 @@
+#include "gpuio/cache/file.h"
+
+#include <sys/mman.h>
+#include <utlist.h>
+
+#include "gpuio/cache/version.h"
+#include "gpuio/util/descriptor.h"
+
+#define MAX_REMEMBERED 4096
+/* A sweep looks at this many files, so that an idle engine's cost does not grow with them. */
+#define SWEEP_FILES 500
+/* How long a file stays open with nothing kept of it. */
+#define LINGER_NS (5 * NS_PER_S)
+/* Long enough for a block that is being loaded or unloaded in the background. */
+#define CLOSE_NS (500 * NS_PER_MS)
+
+static struct cache_file *find(struct file_key key)
+{
+	struct cache_file *file;
+
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): bytes of words */
+	HASH_FIND(hh, table.files, &key, sizeof(key), file);
+	return file;
+}
+
+static int create(const struct stat *st, struct cache_file **out)
+{
+	struct cache_file *file = malloc(sizeof(*file));
+
+	if (!file)
+		return out_of_memory();
+	*file = (struct cache_file){ { st->st_dev, st->st_ino }, *st, .fd = -1, .holds = 1 };
+	HASH_ADD(hh, table.files, key, sizeof(file->key), file);
+	DL_APPEND(table.remembered, file);
+	*out = file;
+	return 0;
+}
+
+/* With the lock held. Gives the current version a hold, and says whether it is new. */
+static int get_current(const struct stat *st, bool settled, struct cache_file **out)
+{
+	struct cache_file *file;
+	int err = 0;
+
+	while ((file = find((struct file_key){ st->st_dev, st->st_ino })) &&
+	       !version_matches(&file->version, st))
+		file_retire(file);
+	if (!file && (!settled || !st->st_nlink))
+		return fail(-EBUSY, "the file has only just changed");
+	if (!file && (err = create(st, out)))
+		return err;
+	if (file && file->fd < 0) {
+		DL_DELETE(table.remembered, file);
+		DL_APPEND(table.remembered, file);
+	}
+	*out = file ?: *out;
+	(*out)->holds++;
+	(*out)->used_at = now_ns();
+	if (table.remembered && HASH_COUNT(table.files) > MAX_REMEMBERED + table.usage.open_files)
+		file_retire(table.remembered);
+	return !file;
+}
+
+static bool can_map(int fd)
+{
+	void *map = mmap(NULL, 1, PROT_READ, MAP_SHARED, fd, 0);
+
+	return map != MAP_FAILED && !munmap(map, 1);
+}
+
+/* With the lock held. A writer that has left ends the watch before it stops counting as one. */
+static bool watch_holds(struct cache_file *file, void *job, int fd)
+{
+	bool written = false;
+
+	/* Pinned pages show every store by themselves. */
+	if (!file->watch || !file->snapshots || file->retired)
+		return true;
+	if (job) {
+		table_unlock();
+		written = table.hooks.has_writer(job, fd);
+		table_lock();
+	}
+	return !written && !file->retired && version_watch_holds(file->fd, file->watch);
+}
+
+int cache_open(void *job, int fd, const struct stat *st, struct device *device, bool warming,
+	       struct cache_reader **out)
+{
+	struct cache_reader *reader = malloc(sizeof(*reader));
+	bool settled = warming || !version_unsettled_ns(st);
+	struct cache_file *file;
+	int fresh;
+
+	if (!reader)
+		return out_of_memory();
+	table_lock();
+	while (!(fresh = get_current(st, settled, &file)) && !watch_holds(file, job, fd)) {
+		file_retire(file);
+		file_release(file);
+	}
+	if (fresh >= 0)
+		file->readers++;
+	table_unlock();
+	if (fresh < 0) {
+		free(reader);
+		return fresh;
+	}
+	if (fresh && device->pins_pages && !can_map(fd))
+		file->unmappable = true;
+	*reader = (struct cache_reader){ file, job, fd, device, warming };
+	*out = reader;
+	return 0;
+}
+
+void cache_close(struct cache_reader *reader)
+{
+	table_lock();
+	reader->file->readers--;
+	file_release(reader->file);
+	table_unlock();
+	free(reader);
+}
+
+/* Retires the file that was read longest ago, of those that are not warm. */
+static bool evict_a_file(const struct cache_file *but)
+{
+	struct cache_block *block = table.idle;
+
+	while (block && (block->file == but || block->file->warm))
+		block = block->next;
+	if (block)
+		file_retire(block->file);
+	table_unlock();
+	table_lock();
+	return block;
+}
+
+/* With the lock held. Gives the file a descriptor, and a watch if it @needs_watch. */
+static int keep_open(struct cache_file *file, int source, bool needs_watch, bool may_evict)
+{
+	int fd, watch;
+
+	do {
+		if (file->fd >= 0 || file->retired)
+			return 0;
+		fd = descriptor_keep(source);
+	} while (fd < 0 && may_evict && evict_a_file(file));
+	if (fd < 0)
+		return fail(fd, "the engine cannot keep another file open; evict one, or raise the "
+				"daemon's RLIMIT_NOFILE");
+	file->fd = fd;
+	table.usage.open_files++;
+	DL_DELETE(table.remembered, file);
+	DL_APPEND(table.open, file);
+	watch = needs_watch ? version_watch(fd) : 0;
+	file->watch = MAX(watch, 0);
+	if (watch < 0)
+		file_retire(file);
+	return MIN(watch, 0);
+}
+
+int file_vouch(struct cache_reader *reader, bool may_evict)
+{
+	struct cache_file *file = reader->file;
+	bool needs_watch;
+	int err;
+
+	if (file->vouched)
+		return 0;
+	needs_watch = version_needs_watch(reader->fd);
+	table_lock();
+	err = keep_open(file, reader->fd, needs_watch, may_evict);
+	table_unlock();
+	if (err)
+		return err;
+	if (!table.hooks.has_writer(reader->job, reader->fd)) {
+		file->vouched = true;
+		return 0;
+	}
+	table_lock();
+	file_retire(file);
+	table_unlock();
+	return fail(-EBUSY, "the file is open or mapped for writing; close it everywhere first");
+}
+
+static bool is_closing(struct file_key key)
+{
+	struct cache_file *file;
+
+	DL_FOREACH(table.retired, file)
+		if (file->fd >= 0 && file->key.dev == key.dev && file->key.ino == key.ino)
+			return true;
+	return false;
+}
+
+void cache_drop(dev_t dev, ino_t ino)
+{
+	struct cache_file *file;
+
+	table_lock();
+	file = find((struct file_key){ dev, ino });
+	if (file)
+		file_retire(file);
+	table_unlock();
+}
+
+void cache_evict(dev_t dev, ino_t ino)
+{
+	uint64_t deadline;
+
+	cache_drop(dev, ino);
+	deadline = now_ns() + CLOSE_NS;
+	table_lock();
+	while (is_closing((struct file_key){ dev, ino }) && table_wait(deadline))
+		;
+	table_unlock();
+}
+
+/* With the lock held, but not during fstat(), which may wait for a server. */
+static void sweep_file(struct cache_file *file)
+{
+	struct stat now;
+	bool current;
+
+	DL_DELETE(table.open, file);
+	DL_APPEND(table.open, file);
+	file->holds++;
+	table_unlock();
+	current = !fstat(file->fd, &now) && version_matches(&file->version, &now);
+	table_lock();
+	if (!current || !watch_holds(file, NULL, -1) ||
+	    (!file->kept && !file->readers && now_ns() - file->used_at > LINGER_NS))
+		file_retire(file);
+	file_release(file);
+}
+
+void file_sweep(void)
+{
+	for (uint64_t left = MIN(table.usage.open_files, SWEEP_FILES); left && table.open; left--)
+		sweep_file(table.open);
+}

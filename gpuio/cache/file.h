@@ -1,0 +1,16 @@
+/* Applies the rule of version.h to the table's files. */
+#ifndef GPUIO_CACHE_FILE_H
+#define GPUIO_CACHE_FILE_H
+
+#include "gpuio/cache/table.h"
+
+/*
+ * Call it, without the lock, before keeping a block of the reader's file. -EBUSY if the file has a
+ * writer. If descriptors are short, other files are evicted only if it @may_evict.
+ */
+int file_vouch(struct cache_reader *reader, bool may_evict);
+
+/* With the lock held. Looks at the next few open files, and retires those that are stale. */
+void file_sweep(void);
+
+#endif

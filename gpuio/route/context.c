@@ -1,0 +1,63 @@
+#include "gpuio/route/context.h"
+
+#include <stdlib.h>
+
+#include "gpuio/route/policy.h"
+#include "gpuio/route/transfer.h"
+#include "gpuio/util/numa.h"
+
+static struct context *_Atomic contexts[DEVICE_KINDS][DEVICE_MAX_COUNT];
+static _Atomic uint64_t staging_bytes;
+
+struct context *context_of(struct device *device)
+{
+	struct context *_Atomic *slot = &contexts[device->ops->kind][device->ordinal];
+	struct context *context = *slot, *other = NULL;
+
+	if (context || !(context = calloc(1, sizeof(*context))))
+		return context;
+	context->device = device;
+	context->staging.limit = STAGING_POOL_SIZE / STAGING_SIZE;
+	context->p2p_staging.limit = P2P_THREADS;
+	workqueue_init(&context->workers, "gpuiofs-worker", MAX_WORKERS, device->numa_node);
+	if (atomic_compare_exchange_strong(slot, &other, context))
+		return context;
+	free(context);
+	return other;
+}
+
+int context_get_staging(struct context *context, bool wait, struct pool_item **out)
+{
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
+	struct device *device = context->device;
+	struct pool_item *item;
+	int err = pool_get(&context->staging, wait, &item);
+
+	if (err)
+		return err;
+	if (!item->memory) {
+		item->memory = numa_map_huge(STAGING_SIZE, device->numa_node);
+		if (!item->memory) {
+			pool_put(&context->staging, item);
+			return fail(-ENOMEM, "out of memory for a bounce buffer");
+		}
+		staging_bytes += STAGING_SIZE;
+		if (device->ops->pin(item->memory, STAGING_SIZE, false))
+			route_warn(&warned, "bounced copies will be slow");
+	}
+	*out = item;
+	return 0;
+}
+
+uint64_t route_staging_bytes(void)
+{
+	return staging_bytes;
+}
+
+void route_after_fork(void)
+{
+	for (int kind = 0; kind < DEVICE_KINDS; kind++)
+		for (int ordinal = 0; ordinal < DEVICE_MAX_COUNT; ordinal++)
+			contexts[kind][ordinal] = NULL;
+	staging_bytes = 0;
+}

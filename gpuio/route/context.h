@@ -1,0 +1,35 @@
+/*
+ * All that the routes keep between transfers, one for each GPU and one for the host. Its workers
+ * and staging buffers are on the GPU's NUMA node, and transfers to other GPUs touch none of it.
+ */
+#ifndef GPUIO_ROUTE_CONTEXT_H
+#define GPUIO_ROUTE_CONTEXT_H
+
+#include "gpuio/route/fileio.h"
+#include "gpuio/route/pool.h"
+#include "gpuio/route/route.h"
+#include "gpuio/util/workqueue.h"
+
+struct context {
+	struct device *device;
+	struct workqueue workers;
+	struct pool staging, p2p_staging;
+	struct ring_pool rings;
+	_Atomic uint64_t in_flight; /* bytes that all its transfers have on the link */
+
+	pthread_mutex_t attach_lock; /* held while memory is readied for P2P */
+	pthread_mutex_t lock;	     /* guards what follows */
+	struct pipeline *idle_pipelines;
+	struct p2p_pair *p2p_pairs;
+};
+
+/* Lives as long as the process. NULL if memory runs out. */
+struct context *context_of(struct device *device);
+
+/*
+ * A staging buffer: STAGING_SIZE bytes of pinned memory, until pool_put(). Call it with the device
+ * entered; @wait is pool_get()'s. One that the runtime refuses to pin is slower, and still right.
+ */
+int context_get_staging(struct context *context, bool wait, struct pool_item **out);
+
+#endif

@@ -1,0 +1,61 @@
+/*
+ * Chunks on the link. It serves one transfer's owner, which has the device entered meanwhile. A
+ * copy that fails aborts the transfer.
+ *
+ * The copy engine serves a stream for as long as that has work, whoever else waits. So each batch
+ * of chunks has a stream of its own, and another process's copy gets its turn after a batch or two.
+ */
+#ifndef GPUIO_ROUTE_COPY_QUEUE_H
+#define GPUIO_ROUTE_COPY_QUEUE_H
+
+#include "gpuio/route/chunk.h"
+
+#define COPY_BATCHES 8
+
+/* The chunks before one event. Its stream and event are made on first use, and kept. */
+struct copy_batch {
+	struct device_stream *stream;
+	struct device_event *event;
+	struct chunk *chunks;
+	uint64_t bytes;
+};
+
+/* Zero it and set the first group. */
+struct copy_queue {
+	struct context *context;
+	struct transfer *transfer;
+
+	struct copy_batch batches[COPY_BATCHES];
+	unsigned closed, reaped; /* batches so far; the next after the closed ones takes chunks */
+	uint64_t bytes;
+	uint64_t nap_ns; /* what it has learnt of the link */
+};
+
+static inline bool copy_queue_is_empty(const struct copy_queue *queue)
+{
+	return queue->closed == queue->reaped &&
+	       !queue->batches[queue->closed % COPY_BATCHES].chunks;
+}
+
+/* Whether a chunk may be submitted, given that at most @limit bytes should be ahead of it. */
+bool copy_queue_has_room(const struct copy_queue *queue, uint64_t limit);
+
+/* Queues the chunk's copies. Neighbours, and segments at even steps, become one copy. */
+void copy_queue_submit(struct copy_queue *queue, struct chunk *chunk);
+
+/* Lets all that was submitted be reaped in time. Call it before waiting for that. */
+void copy_queue_flush(struct copy_queue *queue);
+
+/* Returns a list of chunks whose copies have ended, or NULL. */
+struct chunk *copy_queue_reap(struct copy_queue *queue);
+
+/* If little is queued, waits for it in the quickest way and returns its chunks. Otherwise NULL. */
+struct chunk *copy_queue_reap_short(struct copy_queue *queue);
+
+/* How long to sleep before reaping again. @ran_dry says that the last such sleep was too long. */
+uint64_t copy_queue_nap_ns(struct copy_queue *queue, bool ran_dry);
+
+/* Whether other transfers keep the link busy while this one sleeps. */
+bool copy_queue_shares_link(const struct copy_queue *queue);
+
+#endif

@@ -1,0 +1,288 @@
+#include "gpuio/route/policy.h"
+
+/* A runtime may make a shorter copy with the CPU, which must never touch pinned page cache. */
+#define MIN_FROM_CACHE (64 * KIB + 1)
+/* Caching a smaller file costs more than bouncing it, unless it is read again. */
+#define SMALL_FILE (8 * MIB)
+
+/* What one thread bounces, and what the link takes, in bytes a nanosecond. */
+#define THREAD_RATE 3
+#define LINK_RATE   45
+/* A shorter read is over before pinning and bouncing side by side have got into their stride. */
+#define MIN_SHARED	      (256 * MIB)
+#define MIN_SHARED_PROCESSORS 4
+/* Between two pins. Otherwise a pause of the owner's could leave all to the workers. */
+#define MAX_DEFERRED (2 * ROUTE_BLOCK_SIZE)
+
+/* Up to this much work is done before another thread would wake. Beyond it, each gets half. */
+#define ONE_THREAD_COST (MIB + CALL_COST)
+/* Even few processors get this many, since any read may turn out to wait. */
+#define MIN_THREADS 4
+/* Threads that wait for a disk are its queue, whatever the number of processors. */
+#define COLD_THREADS	  12
+#define RANGES_PER_THREAD 64
+/* What opening and closing a file costs, in bytes. */
+#define OPEN_COST (32 * KIB)
+
+/* Shorter copies waste the link. */
+#define MIN_CHUNK (512 * KIB)
+#define MIN_SLICE (128 * KIB)
+#define MAX_SLICE MIB
+/* A buffered read or write of this size keeps storage busy, and fits in the processor's cache. */
+#define BUFFERED_CHUNK (2 * MIB)
+/* Enough to find the end of a file. */
+#define PROBE_CHUNK (64 * KIB)
+/* Enough for the link while the owner sleeps; another process's copy waits behind it. */
+#define IN_FLIGHT ROUTE_BLOCK_SIZE
+/* The same while it pins. */
+#define IN_FLIGHT_PINNING (4 * ROUTE_BLOCK_SIZE)
+
+static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most)
+{
+	return MAX(MIN(value, most), least);
+}
+
+/* The largest power of two within the limits of which @total has @parts. */
+static size_t part_of(uint64_t total, unsigned parts, size_t least, size_t most)
+{
+	while (most > least && most * parts > total)
+		most /= 2;
+	return most;
+}
+
+static struct decision ask(enum question question)
+{
+	return (struct decision){ .question = question };
+}
+
+static uint64_t cost_of(const struct facts *facts)
+{
+	return facts->bytes + facts->ranges * (facts->named ? CALL_COST + OPEN_COST : CALL_COST);
+}
+
+static void shape_direct(const struct facts *facts, struct decision *out)
+{
+	unsigned others = facts->write ? 0 : facts->others[BOUND_DISK];
+
+	out->direct = out->waits = out->staged = true;
+	out->threads = clamp(MAX(facts->bytes / MIB, facts->ranges / RANGES_PER_THREAD), 1,
+			     MAX(MAX_THREADS / (others + 1), 2));
+	out->bound = facts->write || out->threads == 1 ? BOUND_NONE : BOUND_DISK;
+	/* A disk takes long requests best. */
+	out->slice_size = part_of(cost_of(facts), out->threads, MIN_CHUNK, STAGING_SIZE);
+	out->chunk_size = out->slice_size;
+	out->backlog = out->threads * out->chunk_size * 5 / 4;
+}
+
+/* Buffered writes to one file take turns, so the owner writes while the GPU fetches. */
+static void shape_write(struct decision *out)
+{
+	out->threads = 1;
+	out->chunk_size = out->slice_size = out->backlog = BUFFERED_CHUNK;
+}
+
+/* Readahead follows each thread through a stripe. Interleaved, they would trip over its pages. */
+static void shape_cold(const struct facts *facts, struct decision *out)
+{
+	out->waits = true;
+	out->threads = COLD_THREADS;
+	out->chunk_size = out->slice_size = BUFFERED_CHUNK;
+	out->stripe_size =
+		part_of(facts->bytes, COLD_THREADS, ROUTE_BLOCK_SIZE / 2, ROUTE_BLOCK_SIZE);
+	out->backlog = (COLD_THREADS - 1) * BUFFERED_CHUNK;
+}
+
+static void shape_cached(const struct facts *facts, struct decision *out)
+{
+	unsigned processors = MAX(facts->processors, MIN_THREADS);
+	uint64_t cost = cost_of(facts);
+
+	out->chunk_size = part_of(facts->bytes, 16, MIN_CHUNK, STAGING_SIZE);
+	if (cost <= ONE_THREAD_COST) {
+		out->threads = 1;
+		out->slice_size = out->chunk_size = facts->host ? MIB : MIN_CHUNK;
+		return;
+	}
+	/* Batches come in series. One processor is left to the daemon, which polls between them. */
+	out->brief = facts->ranges > 1 && facts->range_size < MIN_LARGE;
+	processors -= out->brief && processors > MIN_THREADS;
+	out->bound = BOUND_PROCESSORS;
+	out->threads = clamp(MIN(cost / (MIB / 2), processors / (facts->others[out->bound] + 1)), 1,
+			     MAX_THREADS);
+	out->slice_size =
+		part_of(cost, 4 * out->threads, MIN_SLICE, MIN(MAX_SLICE, out->chunk_size));
+	out->backlog = (uint64_t)out->threads * 3 * MAX_SLICE;
+}
+
+static struct decision bounce(const struct facts *facts, uint64_t reasons)
+{
+	struct decision out = {
+		.route = ROUTE_BOUNCE,
+		.reasons = reasons | (facts->in_page_cache == NO ? REASON(NOT_CACHED) : 0),
+		.staged = !facts->host || facts->discard,
+		.in_flight = IN_FLIGHT,
+	};
+
+	if (facts->direct && facts->in_page_cache != YES)
+		shape_direct(facts, &out);
+	else if (facts->write)
+		shape_write(&out);
+	else if (facts->in_page_cache == NO || facts->leftover)
+		shape_cold(facts, &out);
+	else
+		shape_cached(facts, &out);
+	return out;
+}
+
+/* Only a read can tell where the file ends now. */
+static struct decision find_end(const struct facts *facts)
+{
+	struct decision out = bounce(facts, 0);
+
+	out.chunk_size = out.slice_size = PROBE_CHUNK;
+	out.stripe_size = SIZE_MAX;
+	return out;
+}
+
+static struct decision named(const struct facts *facts)
+{
+	struct decision out = bounce(facts, 0);
+
+	out.route = ROUTE_NAMED;
+	out.chunk_size = clamp(facts->size, MIN_CHUNK, MAX_NAMED_SIZE);
+	out.slice_size = CALL_COST;
+	return out;
+}
+
+/* One sample tells a long buffered read whether to expect the disk. */
+static struct decision bounce_sampled(const struct facts *facts, uint64_t reasons)
+{
+	if (!facts->in_page_cache && !facts->write && facts->range_size >= ROUTE_BLOCK_SIZE)
+		return ask(ASK_SAMPLE);
+	return bounce(facts, reasons);
+}
+
+static struct decision p2p(const struct facts *facts, uint64_t reasons)
+{
+	if (!facts->p2p)
+		return ask(ASK_P2P);
+	if (facts->p2p == NO && !facts->require_p2p)
+		return bounce(facts, reasons | facts->p2p_refusal);
+	return (struct decision){
+		.route = ROUTE_P2P,
+		.reasons = reasons,
+		.waits = true,
+		.threads = P2P_THREADS,
+		.chunk_size = P2P_CHUNK_SIZE,
+		.slice_size = P2P_CHUNK_SIZE,
+		.backlog = P2P_THREADS * P2P_CHUNK_SIZE,
+		.in_flight = IN_FLIGHT,
+	};
+}
+
+static struct decision from_cache(enum admission admission)
+{
+	return (struct decision){
+		.route = ROUTE_CACHED,
+		.admission = admission,
+		.bound = BOUND_LINK,
+		.backlog = 2 * ROUTE_BLOCK_SIZE,
+		.in_flight = IN_FLIGHT,
+	};
+}
+
+/* For a piece that the cache will not take, for @reasons. */
+static struct decision past_cache(const struct facts *facts, uint64_t reasons)
+{
+	if (!facts->p2p)
+		return ask(ASK_P2P);
+	if (facts->p2p == NO)
+		return bounce_sampled(facts, reasons | (facts->p2p_refusal & REASON(P2P_MISMATCH)));
+	if (!facts->in_page_cache)
+		return ask(ASK_PIECE_PAGES);
+	return facts->in_page_cache == NO ? p2p(facts, REASON(NOT_CACHED)) : bounce(facts, reasons);
+}
+
+static struct decision bounce_and_admit(const struct facts *facts)
+{
+	struct decision out = bounce(facts, 0);
+
+	out.admission = ADMIT_LATER;
+	return out;
+}
+
+/* The owner pins, and the workers bounce as much as that leaves of the link. */
+static struct decision share_with_workers(const struct facts *facts)
+{
+	struct decision out = bounce_and_admit(facts);
+
+	if (facts->backlog > out.backlog || facts->deferred >= MAX_DEFERRED)
+		out = from_cache(ADMIT_NOW);
+	out.backlog = out.in_flight = IN_FLIGHT_PINNING;
+	return out;
+}
+
+/* Pinning pages does not scale with threads, and holds up every other copy of the process. */
+static struct decision admit_pages(const struct facts *facts)
+{
+	unsigned others = facts->others[BOUND_LINK] + facts->others[BOUND_PROCESSORS];
+	unsigned rate = facts->pin_rate / (others + 1);
+
+	/* Unpinning another block first waits for all copies. */
+	if (!facts->room)
+		rate /= 2;
+	else if (!others && facts->dense && facts->bytes >= MIN_SHARED &&
+		 facts->processors >= MIN_SHARED_PROCESSORS)
+		return share_with_workers(facts);
+	if (rate < MIN(facts->processors * THREAD_RATE, LINK_RATE))
+		return bounce_and_admit(facts);
+	return from_cache(ADMIT_NOW);
+}
+
+static struct decision miss(const struct facts *facts)
+{
+	bool again = facts->asked > facts->block_size;
+
+	if (facts->not_admitted)
+		return past_cache(facts, facts->not_admitted);
+	if (facts->file_size < SMALL_FILE ? !again : facts->asked < facts->block_size / 4)
+		return past_cache(facts, REASON(SMALL));
+	if (!facts->in_page_cache)
+		return ask(ASK_BLOCK_PAGES);
+	if (facts->in_page_cache == NO) {
+		/* A copy keeps what the page cache has not. */
+		if (facts->p2p == NO && !facts->pin_rate && again && !facts->direct)
+			return from_cache(ADMIT_NOW);
+		return p2p(facts, REASON(NOT_CACHED));
+	}
+	/* A third read shows that the engine is never idle. */
+	if (facts->asked > 2 * facts->block_size)
+		return from_cache(ADMIT_NOW);
+	/* Making a copy takes longer than bouncing. */
+	return facts->pin_rate ? admit_pages(facts) : bounce_and_admit(facts);
+}
+
+struct decision policy_decide(const struct facts *facts)
+{
+	bool large = facts->range_size >= MIN_LARGE;
+
+	if (facts->named)
+		return named(facts);
+	if (facts->leftover)
+		return bounce(facts, 0);
+	if (facts->require_p2p || (facts->write && large && !facts->host))
+		return p2p(facts, 0);
+	if (facts->host)
+		return bounce_sampled(facts, REASON(HOST_BUFFER));
+	if (!large)
+		return bounce(facts, REASON(SMALL));
+	if (facts->past_end)
+		return find_end(facts);
+	if (!facts->file_size)
+		return bounce_sampled(facts, facts->not_admitted);
+	if (facts->size < MIN_FROM_CACHE)
+		return past_cache(facts, REASON(SMALL));
+	if (facts->has_cache && !facts->hit)
+		return ask(ASK_CACHE);
+	return facts->hit == YES ? from_cache(ADMIT_NEVER) : miss(facts);
+}

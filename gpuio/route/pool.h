@@ -1,0 +1,32 @@
+/* A bounded number of buffers, made on demand and kept. Those who wait are served in order. */
+#ifndef GPUIO_ROUTE_POOL_H
+#define GPUIO_ROUTE_POOL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+struct pool_item {
+	void *memory;	/* NULL in a new item; whoever gets it allocates that */
+	unsigned holds; /* only the thread that got it may add to these */
+	struct pool_item *next;
+};
+
+/* Zero it and set @limit. */
+struct pool {
+	unsigned limit;
+	atomic_uint made;
+
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	struct pool_item *idle;
+	unsigned next_ticket, serving;
+};
+
+/* Gives an item with one hold. Without @wait, -EAGAIN if the pool is used up or others wait. */
+int pool_get(struct pool *pool, bool wait, struct pool_item **out);
+
+/* Drops one hold. */
+void pool_put(struct pool *pool, struct pool_item *item);
+
+#endif

@@ -1,0 +1,97 @@
+#include "gpuio/route/source.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "gpuio/util/cached.h"
+
+/* The kernel counts this much sooner than the link runs dry. */
+#define MAX_QUERY (8 * ROUTE_BLOCK_SIZE)
+
+void source_put(struct source *source)
+{
+	if (--source->holds)
+		return;
+	if (source->p2p.file)
+		source->context->device->ops->p2p->close(source->p2p.file);
+	if (source->reader)
+		source->transfer->cache->close(source->reader);
+	if (!source->allocated)
+		return;
+	if (source->file.direct_fd >= 0)
+		close(source->file.direct_fd);
+	close(source->file.fd);
+	free(source);
+}
+
+/* A refusal lasts for the life of the descriptor, so nobody is asked twice. */
+static int query(struct source *source, uint64_t offset, uint64_t size)
+{
+	const struct route_file *file = &source->file;
+	int cached = -EPERM;
+
+	if (!source->pages.kernel_refuses)
+		cached = cached_query(file->fd, offset, size);
+	source->pages.kernel_refuses = cached < 0;
+	if (cached < 0 && file->ask_cached && !source->pages.daemon_refuses) {
+		cached = file->ask_cached(source->transfer->control, file->fd, offset, size);
+		source->pages.daemon_refuses = cached < 0;
+	}
+	return cached;
+}
+
+bool source_in_page_cache(struct source *source, uint64_t offset, uint64_t size)
+{
+	uint64_t known = source->pages.end - source->pages.start, ahead;
+	bool follows = known && offset == source->pages.end;
+	int cached;
+
+	if (source->file.fd < 0)
+		return false;
+	if (offset >= source->pages.start && offset + size <= source->pages.end)
+		return true;
+	/* A question may cost a round trip, so a run of cached blocks asks about ever more. */
+	ahead = MIN(MIN(known, MAX_QUERY), source->size - MIN(source->size, offset));
+	if (follows && ahead > size && query(source, offset, ahead) > 0) {
+		source->pages.end += ahead;
+		return true;
+	}
+	cached = query(source, offset, size);
+	if (cached < 0)
+		return cached_probe(source->file.fd, offset, size);
+	if (!follows || !cached || ahead > size)
+		source->pages.start = offset;
+	source->pages.end = cached ? offset + size : offset;
+	return cached;
+}
+
+void source_hand_back(struct source *source, struct span span)
+{
+	struct transfer *transfer = source->transfer;
+	struct leftover *leftover = malloc(sizeof(*leftover));
+
+	if (!leftover) {
+		transfer_cut(transfer, span.range, span.start, out_of_memory());
+		return;
+	}
+	source->holds++;
+	pthread_mutex_lock(&transfer->lock);
+	*leftover = (struct leftover){ source, span, transfer->leftovers };
+	__atomic_store_n(&transfer->leftovers, leftover, __ATOMIC_RELAXED);
+	pthread_mutex_unlock(&transfer->lock);
+}
+
+bool source_take_leftover(struct transfer *transfer, struct leftover *out)
+{
+	struct leftover *leftover;
+
+	if (!__atomic_load_n(&transfer->leftovers, __ATOMIC_RELAXED))
+		return false;
+	pthread_mutex_lock(&transfer->lock);
+	leftover = transfer->leftovers;
+	transfer->leftovers = leftover->next;
+	pthread_mutex_unlock(&transfer->lock);
+	*out = *leftover;
+	free(leftover);
+	return true;
+}

@@ -1,0 +1,55 @@
+/* One file of a transfer, and what has been found out about it. Most transfers have only one. */
+#ifndef GPUIO_ROUTE_SOURCE_H
+#define GPUIO_ROUTE_SOURCE_H
+
+#include "gpuio/route/context.h"
+#include "gpuio/route/transfer.h"
+
+/* Zero it and fill in the first group. Only the transfer's owner changes what is not atomic. */
+struct source {
+	struct transfer *transfer;
+	struct context *context;
+	struct route_file file;
+	uint64_t size;	   /* 0 if unknown */
+	atomic_uint holds; /* 1 */
+	bool allocated;	   /* it and its descriptors go with the last hold */
+
+	atomic_bool cold; /* a short read has had to wait for storage */
+
+	struct {
+		bool kernel_refuses, daemon_refuses; /* to say what is in the page cache */
+		uint64_t start, end;		     /* this is known to be */
+	} pages;
+
+	struct cache_reader *reader; /* NULL if the cache does not serve it */
+	struct cache_block *block;   /* held for the next chunk of the cached route */
+
+	struct {
+		bool examined, tried, staged;
+		_Atomic uint64_t refusal; /* reasons; once set, the rest does not try */
+		char why[ERROR_TEXT_MAX]; /* written once, under the transfer's lock */
+		struct p2p_pair *pair;
+		struct p2p_file *file;
+	} p2p;
+};
+
+/* A span that a route has handed back, to be bounced. */
+struct leftover {
+	struct source *source;
+	struct span span;
+	struct leftover *next;
+};
+
+/* For the owner, with the device entered. */
+void source_put(struct source *source);
+
+/* Whether a range within the file is in the page cache. Unknown counts as no. */
+bool source_in_page_cache(struct source *source, uint64_t offset, uint64_t size);
+
+/* From any thread. Fails the span if memory runs out. */
+void source_hand_back(struct source *source, struct span span);
+
+/* Takes one leftover of @transfer, with a hold on its source. False if there is none. */
+bool source_take_leftover(struct transfer *transfer, struct leftover *out);
+
+#endif
