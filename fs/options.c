@@ -5,6 +5,7 @@
 
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/pin.h"
 #include "gpuio/util/quantity.h"
 
 #define OPTION_MAX 256
@@ -107,15 +108,8 @@ static int set_duration(const struct rule *rule, const char *value, uint64_t *ms
 
 static int set_pin(const char *value, enum gpuiofs_pin *pin)
 {
-	static const char *const names[] = {
-		[GPUIOFS_PIN_AUTO] = "auto",
-		[GPUIOFS_PIN_PAGES] = "pages",
-		[GPUIOFS_PIN_COPIES] = "copies",
-		[GPUIOFS_PIN_NONE] = "none",
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		if (!strcmp(value, names[i])) {
+	for (unsigned i = GPUIOFS_PIN_AUTO; i <= GPUIOFS_PIN_NONE; i++) {
+		if (!strcmp(value, pin_name(i))) {
 			*pin = i;
 			return 0;
 		}

@@ -14,7 +14,7 @@ static const struct command {
 	{ "mount", mount_main, "overlay a directory" },
 	{ "unmount", unmount_main, "end a mount and its processes" },
 	{ "load", load_main, "read files into a GPU, and report the speed and routes" },
-	{ "warm", warm_main, "keep files in GPU memory, or pinned in the page cache" },
+	{ "warm", warm_main, "keep files in GPU memory, or pinned in host memory" },
 	{ "evict", evict_main, "release the memory that holds files" },
 	{ "run", run_main, "speed up the loads of an unchanged program" },
 	{ "stats", stats_main, "show a mount's throughput, routes, latency and memory" },

@@ -1,4 +1,4 @@
-/* gpuiofs warm: has the engine keep files in GPU memory, or pinned in the page cache. */
+/* gpuiofs warm: has the engine keep files in GPU memory, or pinned in host memory. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,6 +9,7 @@
 #include "gpuio/util/error.h"
 #include "mount-helpers/commands/commands.h"
 #include "mount-helpers/common/cli.h"
+#include "mount-helpers/common/daemon.h"
 #include "mount-helpers/common/output.h"
 #include "mount-helpers/common/progress.h"
 #include "mount-helpers/common/source.h"
@@ -19,7 +20,8 @@ static const char help[] =
 	"\n"
 	"Has your engine keep the files at and beneath each PATH until `gpuiofs evict`, or until they\n"
 	"change. On a GPU, your processes can then map that one copy. With no device, or host, it\n"
-	"fills the page cache, and pins it if there is a GPU.\n"
+	"fills the page cache, and if there is a GPU keeps the files pinned in host memory. Each file\n"
+	"that does not fit is named.\n"
 	"\n"
 	"  --device DEVICE  auto, host, hip:N or cuda:N; repeat it, or list several with commas\n"
 	"\n"
@@ -28,13 +30,15 @@ static const char help[] =
 struct warm {
 	const char *devices[GPUIOFS_IOC_MAX_WARM_GPUS];
 	size_t device_count;
-	size_t files;
-	uint64_t bytes, reasons;
+	bool host; /* is among the devices */
+	size_t files, unpinned;
+	uint64_t bytes;
 };
 
 /* Keeps each device once, under its own name. */
 static void add_device(struct warm *warm, const struct device *device)
 {
+	warm->host |= device == device_host();
 	for (size_t i = 0; i < warm->device_count; i++)
 		if (warm->devices[i] == device->name)
 			return;
@@ -55,23 +59,68 @@ static uint64_t find_sizes(struct walk *walk)
 	return total;
 }
 
+/* Why this thread's last gpuiofs_warm() left the file unpinned, or NULL. */
+static const char *pin_shortfall(const struct source *source)
+{
+	static const enum gpuiofs_reason shortfalls[] = { GPUIOFS_REASON_PIN_BUDGET,
+							  GPUIOFS_REASON_PIN_FAILED,
+							  GPUIOFS_REASON_FILE_CHANGING };
+	static struct gpuiofs_ioc_stats stats;
+	struct gpuiofs_report report;
+
+	if (gpuiofs_last_report(&report))
+		return NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(shortfalls); i++) {
+		if (!(report.reasons >> shortfalls[i] & 1))
+			continue;
+		if (!daemon_stats(source->fd, source->path, &stats) &&
+		    stats.pin == GPUIOFS_PIN_NONE)
+			return "the mount has pin=none";
+		return gpuiofs_reason_text(shortfalls[i]);
+	}
+	return NULL;
+}
+
+/* A file that cannot be pinned is still in the page cache, so that is a warning. */
+static int warm_host(struct warm *warm, const struct source *source)
+{
+	int err = gpuiofs_warm(source->file, NULL, 0, 0);
+	const char *shortfall = err ? NULL : pin_shortfall(source);
+
+	if (shortfall) {
+		progress_hide();
+		print_error("%s: not all of it is pinned: %s", source->path, shortfall);
+		warm->unpinned++;
+	}
+	return err;
+}
+
+static int warm_gpus(const struct warm *warm, const struct source *source)
+{
+	const char *gpus[ARRAY_SIZE(warm->devices)];
+	size_t count = 0;
+
+	for (size_t i = 0; i < warm->device_count; i++)
+		if (warm->devices[i] != device_host()->name)
+			gpus[count++] = warm->devices[i];
+	return count ? gpuiofs_warm(source->file, gpus, count, 0) : 0;
+}
+
 static int warm_file(struct warm *warm, const struct walk_file *file)
 {
-	struct gpuiofs_report report;
 	struct source source;
 	int err = source_open(file->path, O_RDONLY, 0, &source);
 
 	if (err)
 		return err;
 	/* An empty file, which many a model's directory has, is as warm as it can be. */
-	err = file->size ? gpuiofs_warm(source.file, warm->devices, warm->device_count, 0) : 0;
+	if (file->size)
+		err = (warm->host ? warm_host(warm, &source) : 0) ?: warm_gpus(warm, &source);
 	if (err) {
 		error_record("cannot warm %s: %s", file->path, gpuiofs_last_error());
 	} else {
 		warm->files++;
 		warm->bytes += file->size;
-		if (file->size && !gpuiofs_last_report(&report))
-			warm->reasons |= report.reasons;
 	}
 	source_close(&source);
 	return err;
@@ -79,23 +128,15 @@ static int warm_file(struct warm *warm, const struct walk_file *file)
 
 static void print_summary(const struct warm *warm, uint64_t ns)
 {
-	static const enum gpuiofs_reason shortfalls[] = { GPUIOFS_REASON_PIN_BUDGET,
-							  GPUIOFS_REASON_PIN_FAILED };
-	bool pages = !warm->device_count;
-
-	printf("Warmed %zu file%s, %s, in %s: %s", warm->files, plural(warm->files),
-	       as_bytes(warm->bytes).text, as_time(ns).text, pages ? "page cache" : "");
-	for (size_t i = 0; i < warm->device_count; i++) {
-		bool host = warm->devices[i] == device_host()->name;
-
-		printf("%s%s", i ? ", " : "", host ? "page cache" : warm->devices[i]);
-		pages |= host;
-	}
+	printf("Warmed %zu file%s, %s, in %s: ", warm->files, plural(warm->files),
+	       as_bytes(warm->bytes).text, as_time(ns).text);
+	for (size_t i = 0; i < warm->device_count; i++)
+		printf("%s%s", i ? ", " : "",
+		       warm->devices[i] == device_host()->name ? "page cache" : warm->devices[i]);
 	putchar('\n');
-	for (size_t i = 0; pages && i < ARRAY_SIZE(shortfalls); i++)
-		if (warm->reasons >> shortfalls[i] & 1)
-			print_error("not all of it is pinned: %s",
-				    gpuiofs_reason_text(shortfalls[i]));
+	if (warm->unpinned)
+		print_error("%zu file%s could not be pinned, and may leave the page cache",
+			    warm->unpinned, plural(warm->unpinned));
 }
 
 static bool warm_all(struct warm *warm, struct walk *walk)
@@ -133,6 +174,8 @@ int warm_main(int argc, char **argv)
 			add_device(&warm, device_argument(strsep(&list, ",")));
 	if (optind == argc)
 		usage_error("name a file or directory to warm");
+	if (!warm.device_count)
+		add_device(&warm, device_host());
 
 	walk_mounted_paths(&walk, argv + optind, argc - optind);
 	complete = warm_all(&warm, &walk);

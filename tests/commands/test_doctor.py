@@ -195,6 +195,42 @@ def test_a_runtimes_gpu_is_matched_with_its_card(cuda, scratch):
 
 
 @needs_double
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({}, "takes pages: the driver pins"),
+        ({"read_only_pins": 0}, "takes copies: the driver does not pin"),
+        ({"host_page_tables": 1}, "takes copies: the GPU uses the host's page tables"),
+    ],
+)
+def test_each_gpu_has_its_kind_of_pinning_and_its_node(runtime, scratch, settings, said):
+    runtime.configure(**settings)
+    runtime.place([1, 0], ["0", "0"])
+    (scratch / "file").write_bytes(b"x")
+    diagnosis = Diagnosis(scratch / "file", env=runtime.env)
+    said = "takes copies: AMD's driver" if runtime.name == "hip" else said
+    for ordinal in (0, 1):
+        diagnosis.expect(f"{runtime.name}:{ordinal}", "pin", "ok", f"pin=auto {said}")
+        diagnosis.expect(f"{runtime.name}:{ordinal}", "numa", "ok", f"node {1 - ordinal} of 0-1")
+
+
+@needs_double
+def test_a_file_that_cannot_be_mapped_gets_copies(cuda):
+    diagnosis = Diagnosis("/sys/kernel/notes", env=cuda.env)
+    diagnosis.expect("cuda:0", "pin", "ok", "takes copies", "cannot be mapped")
+
+
+@needs_double
+@pytest.mark.parametrize(
+    ("pin", "verdict"), [("pages", "warning"), ("copies", "ok"), ("none", "note")]
+)
+def test_a_mounts_own_choice_of_pinning_is_judged(hip, make_mount, pin, verdict):
+    hip.configure(devices=1)
+    diagnosis = Diagnosis(make_mount(f"ro,pin={pin}", env=hip.env).path, env=hip.env)
+    diagnosis.expect("hip:0", "pin", verdict, f"has pin={pin}; pin=auto would take copies")
+
+
+@needs_double
 @pytest.mark.parametrize(("peers", "way"), [(1, "with peer access"), (0, "through the host")])
 def test_a_copy_between_gpus_says_which_way_it_went(cuda, scratch, peers, way):
     cuda.configure(peers=peers)

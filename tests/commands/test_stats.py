@@ -62,6 +62,21 @@ def test_every_form_shows_a_transfer(mount):
     assert buckets[-1] == int(samples[f"gpuiofs_transfer_duration_seconds_count{{{label}}}"]) > 0
 
 
+def test_every_form_shows_the_mounts_options(mount, make_mount, scratch):
+    stats = report("stats", mount.path)
+    assert (stats["pin"], stats["resident_idle_seconds"]) == ("auto", None)
+    assert "pin=auto, resident_idle=never" in gpuiofs("stats", mount.path).stdout
+
+    (scratch / "other").mkdir()
+    path = make_mount("pin=copies,resident_idle=90s", path=scratch / "other").path
+    stats = report("stats", path)
+    assert (stats["pin"], stats["resident_idle_seconds"]) == ("copies", 90)
+    assert "pin=copies, resident_idle=1.50 min" in gpuiofs("stats", path).stdout
+    metrics = gpuiofs("stats", path, "--prometheus").stdout
+    assert f'gpuiofs_pin_info{{mountpoint="{path}",pin="copies"}} 1\n' in metrics
+    assert f'gpuiofs_resident_idle_seconds{{mountpoint="{path}"}} 90.0' in metrics
+
+
 def test_the_manual_lists_every_json_key(mount):
     read_through_daemon(mount, MIB)
     stats, loaded = report("stats", mount.path), report("load", mount.path, "--device", "host")

@@ -3,6 +3,7 @@
 import os
 import re
 
+import pytest
 from harness.commands import MIB, refusal, report
 from harness.gpu import needs_double
 from harness.mount import as_user, cached_bytes, gpuiofs, public_build
@@ -72,3 +73,17 @@ def test_what_exceeds_a_budget_is_named_and_the_rest_is_warmed(cuda, make_mount)
     assert [label for label, *_ in held(mount)] == [str(small)]
 
     assert "not all of it is pinned: pin_budget" in gpuiofs("warm", large, env=cuda.env).stderr
+
+
+@pytest.mark.parametrize("devices", ["host", "host,cuda:0"])
+def test_each_file_that_is_left_unpinned_is_named(cuda, make_mount, devices):
+    mount = make_mount("pin_budget=4M", env=cuda.env)
+    sizes = {"a": 8 * MIB, "b": MIB, "c": 8 * MIB}
+    a, b, c = (mount.create(name, os.urandom(size)) for name, size in sizes.items())
+
+    said = gpuiofs("warm", mount.path, "--device", devices, env=cuda.env).stderr
+
+    named = re.findall(r"gpuiofs: (.*): not all of it is pinned: pin_budget", said)
+    assert named == [str(a), str(c)] and "2 files could not be pinned" in said
+    warm = report("stats", mount.path)["warm"]
+    assert [each["label"] for each in warm if not each["pci"]] == [str(b)]

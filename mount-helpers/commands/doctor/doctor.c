@@ -30,7 +30,7 @@ static void check_devices(struct doctor *doctor, bool qualify)
 		about("%s", doctor->gpus[i]->name);
 		/* Transfers first: an idle GPU slows its link down. */
 		try_transfers(doctor, doctor->gpus[i]);
-		check_gpu(doctor->gpus[i]);
+		check_gpu(doctor, doctor->gpus[i]);
 		if (qualify)
 			qualify_p2p(doctor, doctor->gpus[i]);
 	}

@@ -31,9 +31,12 @@ int check_path(struct doctor *doctor);
 
 /* gpus.c: fills in the doctor's GPUs */
 void check_runtimes(struct doctor *doctor);
-void check_gpu(struct device *gpu);
+void check_gpu(const struct doctor *doctor, struct device *gpu);
 /* The GPUs on the PCI bus that no runtime shows. */
 void check_other_cards(const struct doctor *doctor);
+
+/* pinning.c: after the GPU's transfers. @obstacle is its device_facts.pin_obstacle. */
+void check_pinning(const struct doctor *doctor, const char *obstacle);
 
 /* trials.c */
 void try_transfers(const struct doctor *doctor, struct device *device);

@@ -141,7 +141,9 @@ static void check_numa(const char *address)
 	if (node < 0)
 		finding(FINE, "numa", NULL, "no node is nearer than another");
 	else if (strpbrk(nodes, "-,"))
-		finding(FINE, "numa", advice, "node %lld of %s", node, nodes);
+		finding(FINE, "numa", advice,
+			"node %lld of %s, where its workers and staging buffers are kept", node,
+			nodes);
 	else
 		finding(FINE, "numa", NULL, "node %lld, the only one", node);
 }
@@ -168,7 +170,7 @@ static void check_card(const char *address, uint64_t memory)
 	check_iommu(address);
 }
 
-void check_gpu(struct device *gpu)
+void check_gpu(const struct doctor *doctor, struct device *gpu)
 {
 	struct device_facts facts;
 
@@ -183,6 +185,7 @@ void check_gpu(struct device *gpu)
 			"exclusive: the daemon stays off this GPU, and transfers run in the application");
 	else
 		finding(FINE, "compute-mode", NULL, "processes can share this GPU");
+	check_pinning(doctor, facts.pin_obstacle);
 	check_card(gpu->pci, facts.memory);
 }
 

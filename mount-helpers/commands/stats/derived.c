@@ -1,5 +1,7 @@
-/* The figures that every form works out from a mount's counters. */
+/* What every form works out from a mount's counters. */
 #include "mount-helpers/commands/stats/stats.h"
+
+#include "gpuio/util/base.h"
 
 struct gpuiofs_ioc_engine stats_engine_total(const struct gpuiofs_ioc_stats *stats)
 {
@@ -13,6 +15,18 @@ struct gpuiofs_ioc_engine stats_engine_total(const struct gpuiofs_ioc_stats *sta
 		total.staging_bytes += stats->engines[i].staging_bytes;
 	}
 	return total;
+}
+
+const char *stats_pin_cause(const struct gpuiofs_ioc_engine *engine)
+{
+	static const char *const names[] = {
+		[GPUIOFS_PIN_CAUSE_UNDECIDED] = "undecided",
+		[GPUIOFS_PIN_CAUSE_OPTION] = "option",
+		[GPUIOFS_PIN_CAUSE_DRIVER] = "driver",
+		[GPUIOFS_PIN_CAUSE_BACKING] = "backing",
+	};
+
+	return engine->pin_cause < ARRAY_SIZE(names) ? names[engine->pin_cause] : "unknown";
 }
 
 double stats_percentile_ns(const uint64_t latency[GPUIOFS_IOC_LATENCY_BUCKETS], double fraction)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "gpuio/util/base.h"
+#include "gpuio/util/pin.h"
 #include "mount-helpers/commands/stats/stats.h"
 #include "mount-helpers/common/cli.h"
 #include "mount-helpers/common/meter.h"
@@ -40,14 +41,22 @@ static void for_each_metric(const struct gpuiofs_ioc_stats *stats,
 		{ "clients", "clients", "Open files that hold registrations.", total.clients,
 		  false },
 		{ "requests", "requests", "Requests in flight.", total.requests, false },
-		{ "pinned_bytes", "pinned_bytes", "Page cache that engines have pinned.",
+		{ "pinned_bytes", "pinned_bytes", "Host memory that engines have pinned.",
 		  total.pinned_bytes, false },
-		{ "pin_budget", "pin_budget_bytes", "The limit on pinned page cache.",
+		{ "copy_bytes", "copy_bytes", "The part of pinned memory that is copies of files.",
+		  stats->copy_bytes, false },
+		{ "pin_budget", "pin_budget_bytes", "The limit on pinned host memory.",
 		  stats->pin_budget, false },
 		{ "resident_bytes", "resident_bytes", "Files kept in GPU memory.",
 		  total.resident_bytes, false },
 		{ "resident_budget", "resident_budget_bytes", "The limit on files in GPU memory.",
 		  stats->resident_budget, false },
+		{ "resident_idle_seconds", "resident_idle_seconds",
+		  "How long an unused file stays in GPU memory.",
+		  stats->resident_idle_ms ? stats->resident_idle_ms * NS_PER_MS : STATS_UNKNOWN,
+		  true },
+		{ "view_bytes", "view_bytes", "GPU memory that only views still hold.",
+		  stats->view_bytes, false },
 		{ "staging_bytes", "staging_bytes", "The engines' bounce pools.",
 		  total.staging_bytes, false },
 		{ "engine_starts", "engine_starts_total", "Engines started.", stats->engine_starts,
@@ -77,6 +86,8 @@ static void engine_json(const struct gpuiofs_ioc_engine *engine, struct json_obj
 	json_set_count(object, "clients", engine->clients);
 	json_set_count(object, "buffers", engine->buffers);
 	json_set_count(object, "requests", engine->requests);
+	json_set_text(object, "pin", pin_name(engine->pin));
+	json_set_text(object, "pin_cause", stats_pin_cause(engine));
 	json_set_count(object, "pinned_bytes", engine->pinned_bytes);
 	json_set_count(object, "resident_bytes", engine->resident_bytes);
 	json_set_count(object, "staging_bytes", engine->staging_bytes);
@@ -100,6 +111,7 @@ void stats_print_json(const char *mountpoint, const struct gpuiofs_ioc_hello *he
 
 	json_set_text(object, "mountpoint", mountpoint);
 	json_set_count(object, "pid", hello->pid);
+	json_set_text(object, "pin", pin_name(stats->pin));
 	for_each_metric(stats, add_to_json, object);
 	routes_json(stats->route_bytes, json_set_object(object, "routes"));
 
@@ -129,9 +141,8 @@ static void print_family(const char *name, const char *type, const char *help)
 	printf("# HELP gpuiofs_%s %s\n# TYPE gpuiofs_%s %s\n", name, help, name, type);
 }
 
-/* Prints a sample up to its value. @label may be NULL. */
-static void print_series(const char *name, const char *mountpoint, const char *label,
-			 const char *value)
+/* Prints a sample up to the end of its first label. */
+static void print_series_start(const char *name, const char *mountpoint)
 {
 	printf("gpuiofs_%s{mountpoint=\"", name);
 	for (const char *at = mountpoint; *at; at++) {
@@ -140,9 +151,17 @@ static void print_series(const char *name, const char *mountpoint, const char *l
 		else
 			printf("%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
 	}
+	putchar('"');
+}
+
+/* Prints a sample up to its value. @label may be NULL. */
+static void print_series(const char *name, const char *mountpoint, const char *label,
+			 const char *value)
+{
+	print_series_start(name, mountpoint);
 	if (label)
-		printf("\",%s=\"%s", label, value);
-	fputs("\"} ", stdout);
+		printf(",%s=\"%s\"", label, value);
+	fputs("} ", stdout);
 }
 
 static void print_metric(const struct metric *metric, void *mountpoint)
@@ -166,6 +185,21 @@ static void print_counters(const char *name, const char *help, const char *mount
 	for (unsigned i = 0; name_of(i); i++) {
 		print_series(name, mountpoint, label, name_of(i));
 		printf("%" PRIu64 "\n", values[i]);
+	}
+}
+
+static void print_pins(const char *mountpoint, const struct gpuiofs_ioc_stats *stats)
+{
+	print_family("pin_info", "gauge", "The mount option pin.");
+	print_series("pin_info", mountpoint, "pin", pin_name(stats->pin));
+	puts("1");
+	print_family("engine_pin_info", "gauge", "What each engine pins, and why.");
+	for (uint32_t i = 0; i < stats->engine_count; i++) {
+		const struct gpuiofs_ioc_engine *engine = &stats->engines[i];
+
+		print_series_start("engine_pin_info", mountpoint);
+		printf(",pid=\"%" PRIu32 "\",uid=\"%" PRIu32 "\",pin=\"%s\",cause=\"%s\"} 1\n",
+		       engine->pid, engine->uid, pin_name(engine->pin), stats_pin_cause(engine));
 	}
 }
 
@@ -204,6 +238,7 @@ void stats_print_prometheus(const char *mountpoint, const struct gpuiofs_ioc_sta
 				       .help = "Engines running.",
 				       .value = stats->engine_count },
 		     label);
+	print_pins(label, stats);
 	print_counters("route_bytes_total", "Bytes moved, by route.", label, "route",
 		       gpuiofs_route_name, stats->route_bytes);
 	print_counters("fallbacks_total", "Transfers that did not take the best route, by reason.",

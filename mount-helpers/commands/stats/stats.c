@@ -40,7 +40,10 @@ static void fetch_warm(int fd, struct warm_files *warm)
 		if (ioctl(fd, GPUIOFS_IOC_HELD, &held))
 			return;
 		held.label[sizeof(held.label) - 1] = held.pci[sizeof(held.pci) - 1] = '\0';
-		warm->files = must(reallocarray(warm->files, warm->count + 1, sizeof(held)));
+		if (warm->count == warm->capacity) {
+			warm->capacity = MAX(2 * warm->capacity, 64);
+			warm->files = must(reallocarray(warm->files, warm->capacity, sizeof(held)));
+		}
 		warm->files[warm->count] = held;
 	}
 }

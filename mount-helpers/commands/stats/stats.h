@@ -6,17 +6,20 @@
 
 #include "gpuiofs_ioctl.h"
 
-/* A budget that only the engines can work out, from the size of each GPU. */
+/* No number: a budget that only the engines can work out, or a time that never comes. */
 #define STATS_UNKNOWN UINT64_MAX
 
 /* The files that the caller's own engine keeps warm. */
 struct warm_files {
 	struct gpuiofs_ioc_held *files;
-	size_t count;
+	size_t count, capacity;
 };
 
 /* The engines' counters, summed. Its pid and uid mean nothing. */
 struct gpuiofs_ioc_engine stats_engine_total(const struct gpuiofs_ioc_stats *stats);
+
+/* Why the engine pins what it does: "undecided", "option", "driver" or "backing". */
+const char *stats_pin_cause(const struct gpuiofs_ioc_engine *engine);
 
 /* The time within which @fraction of the transfers ended, interpolated. 0 if there were none. */
 double stats_percentile_ns(const uint64_t latency[GPUIOFS_IOC_LATENCY_BUCKETS], double fraction);

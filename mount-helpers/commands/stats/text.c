@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "gpuio/util/pin.h"
 #include "gpuiofs.h"
 #include "mount-helpers/commands/stats/stats.h"
 #include "mount-helpers/common/output.h"
@@ -59,6 +60,10 @@ static void print_memory(const struct gpuiofs_ioc_stats *stats,
 	if (stats->resident_budget != STATS_UNKNOWN)
 		printf(" of %s on each GPU", as_bytes(stats->resident_budget).text);
 	printf(", staging %s\n", as_bytes(total->staging_bytes).text);
+	printf("             %s of the pinned is copies; views alone hold %s more of the GPUs\n",
+	       as_bytes(stats->copy_bytes).text, as_bytes(stats->view_bytes).text);
+	printf("  Options    pin=%s, resident_idle=%s\n", pin_name(stats->pin),
+	       stats->resident_idle_ms ? as_time(stats->resident_idle_ms * 1e6).text : "never");
 }
 
 static void print_warm(const struct warm_files *warm)
@@ -69,10 +74,18 @@ static void print_warm(const struct warm_files *warm)
 		const struct gpuiofs_ioc_held *file = &warm->files[i];
 		char label[sizeof(file->label)];
 
-		printf("  %-12s %10s  %s\n", file->pci[0] ? file->pci : "page cache",
+		printf("  %-12s %10s  %s\n", file->pci[0] ? file->pci : "host memory",
 		       as_bytes(file->size).text,
 		       make_printable(memcpy(label, file->label, sizeof(label))));
 	}
+}
+
+static void print_pin(const struct gpuiofs_ioc_engine *engine)
+{
+	if (engine->pin_cause == GPUIOFS_PIN_CAUSE_UNDECIDED)
+		puts("undecided");
+	else
+		printf("%s, because of the %s\n", pin_name(engine->pin), stats_pin_cause(engine));
 }
 
 static void print_engines(const struct gpuiofs_ioc_stats *stats)
@@ -80,18 +93,19 @@ static void print_engines(const struct gpuiofs_ioc_stats *stats)
 	printf("  Engines    %" PRIu32 " running, %" PRIu64 " started, %" PRIu64 " failed\n",
 	       stats->engine_count, stats->engine_starts, stats->engine_failures);
 	if (stats->engine_count)
-		printf("\n  %7s  %-12s %7s %7s %10s %10s %10s %9s\n", "PID", "USER", "CLIENTS",
-		       "BUFFERS", "PINNED", "RESIDENT", "STAGING", "CPU");
+		printf("\n  %7s  %-12s %7s %7s %10s %10s %10s %9s  %s\n", "PID", "USER", "CLIENTS",
+		       "BUFFERS", "PINNED", "RESIDENT", "STAGING", "CPU", "PINS");
 	for (uint32_t i = 0; i < stats->engine_count; i++) {
 		const struct gpuiofs_ioc_engine *engine = &stats->engines[i];
 		const struct passwd *user = getpwuid(engine->uid);
 		char uid[16];
 
 		snprintf(uid, sizeof(uid), "%" PRIu32, engine->uid);
-		printf("  %7" PRIu32 "  %-12s %7" PRIu32 " %7" PRIu32 " %10s %10s %10s %9s\n",
+		printf("  %7" PRIu32 "  %-12s %7" PRIu32 " %7" PRIu32 " %10s %10s %10s %9s  ",
 		       engine->pid, user ? user->pw_name : uid, engine->clients, engine->buffers,
 		       as_bytes(engine->pinned_bytes).text, as_bytes(engine->resident_bytes).text,
 		       as_bytes(engine->staging_bytes).text, as_time(engine->cpu_ns).text);
+		print_pin(engine);
 	}
 }
 
