@@ -8,6 +8,9 @@
 
 #define LINE_MAX_BYTES 2048
 
+/* libfuse calls it an error each time that a file cannot have passthrough. */
+#define NO_PASSTHROUGH "fuse: passthrough_open:"
+
 static atomic_bool use_syslog;
 static bool debugging;
 
@@ -32,6 +35,8 @@ static void write_line(enum fuse_log_level level, const char *format, va_list ar
 	if (level == FUSE_LOG_DEBUG && !debugging)
 		return;
 	vsnprintf(text, sizeof(text), format, args);
+	if (!debugging && !strncmp(text, NO_PASSTHROUGH, strlen(NO_PASSTHROUGH)))
+		return;
 	length = strlen(text);
 	if (length && text[length - 1] == '\n')
 		length--;

@@ -19,17 +19,26 @@
 
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
+#include "gpuio/util/wait.h"
 
 #define THREADS_MAX	  256
 #define SLOW_NS		  (100 * NS_PER_US)
 #define SLOW_READAHEAD_NS NS_PER_MS
 #define READAHEAD_MIN	  (64 * KIB)
-#define LONG_QUEUE	  8		    /* changes of caller without a pause */
-#define SPIN_NS		  (200 * NS_PER_US) /* what find(1) does between two directories */
-#define SPIN_GAP_NS	  (2 * NS_PER_US)   /* polling takes a lock that callers need */
-#define SPIN_REST_MAX	  256		    /* requests */
-#define WATCH_MS	  1
-#define WATCH_IDLE_NS	  (20 * NS_PER_MS) /* without a request, after which watching stops */
+#define LONG_QUEUE	  8		   /* changes of caller without a pause */
+#define POLL_NS		  (50 * NS_PER_US) /* until the next step of one system call, or the next call */
+#define LONG_POLL_NS \
+	(200 * NS_PER_US) /* what find(1) does with a directory, or an engine with a read */
+#define POLL_GAP_NS   (2 * NS_PER_US) /* polling takes a lock that callers need */
+#define POLL_REST_MAX 256	      /* requests */
+#define OPCODES	      64
+#define WATCH_MS      1
+#define WATCH_IDLE_NS (20 * NS_PER_MS) /* without a request, after which watching stops */
+
+/* Polling in vain earns ever longer rests from it. */
+struct backoff {
+	unsigned rest, penalty;
+};
 
 /* A RELEASE that is being served. */
 struct release {
@@ -53,8 +62,9 @@ static struct {
 	int error;
 
 	/* The listener's own. */
-	unsigned queued, rest, penalty;
-	uint32_t last_caller;
+	unsigned queued;
+	uint32_t last_caller, last_opcode;
+	struct backoff after[OPCODES];
 } loop = {
 	.lock = PTHREAD_MUTEX_INITIALIZER,
 	.vacancy = PTHREAD_COND_INITIALIZER,
@@ -100,25 +110,42 @@ static void leave_post(void)
 	loop.watching = true;
 }
 
-/* Polling in vain, as when the caller needs this very CPU, earns ever longer rests from it. */
-static bool spin(struct pollfd *device)
+static uint64_t poll_ns(uint32_t opcode)
 {
-	uint64_t end = now_ns() + SPIN_NS;
+	switch (opcode) {
+	case FUSE_READDIR:
+	case FUSE_READDIRPLUS:
+	case FUSE_OPENDIR:
+	case FUSE_RELEASEDIR:
+	case FUSE_IOCTL:
+		return LONG_POLL_NS;
+	default:
+		return POLL_NS;
+	}
+}
 
-	if (loop.rest) {
-		loop.rest--;
+/*
+ * Whether another request comes at once depends on the last: a CREATE follows a LOOKUP, but after
+ * the GETXATTR that precedes a write the caller is busy. So each kind has its own record.
+ */
+static bool poll_briefly(struct pollfd *device)
+{
+	struct backoff *backoff = &loop.after[loop.last_opcode % OPCODES];
+	uint64_t end = now_ns() + poll_ns(loop.last_opcode);
+
+	if (backoff->rest) {
+		backoff->rest--;
 		return false;
 	}
 	do {
-		for (uint64_t next = now_ns() + SPIN_GAP_NS; now_ns() < next;)
-			;
+		spin_ns(POLL_GAP_NS);
 		if (poll(device, 1, 0) > 0) {
-			loop.penalty /= 2;
+			backoff->penalty /= 2;
 			return true;
 		}
 	} while (now_ns() < end);
-	loop.rest = loop.penalty;
-	loop.penalty = MIN(2 * loop.penalty + 1, SPIN_REST_MAX);
+	backoff->rest = backoff->penalty;
+	backoff->penalty = MIN(2 * backoff->penalty + 1, POLL_REST_MAX);
 	return false;
 }
 
@@ -130,20 +157,23 @@ static int receive(struct fuse_buf *request)
 		{ .fd = loop.stop_event, .events = POLLIN },
 	};
 	int result = fuse_session_receive_buf(loop.session, request);
+	bool waited = result <= 0;
+	const struct fuse_in_header *header;
 
-	if (result > 0) {
-		const struct fuse_in_header *header = request->mem;
-
-		/* RELEASE and FORGET come from no thread. */
-		loop.queued += header->pid && header->pid != loop.last_caller;
-		loop.last_caller = header->pid ? header->pid : loop.last_caller;
-		return result;
-	}
-	loop.queued = 0;
 	while (result == -EAGAIN || result == -EINTR) {
-		if (!spin(events) && poll(events, 2, -1) > 0 && events[1].revents)
+		if (!poll_briefly(events) && poll(events, 2, -1) > 0 && events[1].revents)
 			return 0;
 		result = fuse_session_receive_buf(loop.session, request);
+	}
+	if (result <= 0)
+		return result;
+	header = request->mem;
+	loop.last_opcode = header->opcode;
+	if (waited) {
+		loop.queued = 0;
+	} else if (header->pid) { /* RELEASE and FORGET come from no thread */
+		loop.queued += header->pid != loop.last_caller;
+		loop.last_caller = header->pid;
 	}
 	return result;
 }

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
 
 /* From protocol 7.40, under names of our own because the installed header may be older. */
@@ -17,6 +18,12 @@
 #define OPCODE_TMPFILE	  51
 #define OPCODE_STATX	  52
 #define OPCODE_UNKNOWN	  0
+
+/*
+ * Without the first, the kernel asks for security.capability before every write. Without the
+ * second, it sends one lookup at a time for each directory.
+ */
+#define INIT_WANTED (INIT_KILLPRIV_V2 | FUSE_PARALLEL_DIROPS)
 
 struct init_request {
 	uint32_t major, minor, max_readahead, flags, flags2;
@@ -54,7 +61,67 @@ static atomic_uint spliced;
 
 /* libfuse answers a request in the thread that read it. */
 static _Thread_local struct init_request offer;
+
+#ifdef FUSE_CAP_PASSTHROUGH
+
+static void request_passthrough(struct fuse_conn_info *connection)
+{
+	connection->want |= FUSE_CAP_PASSTHROUGH;
+	connection->max_backing_stack_depth = wanted_depth - 1;
+}
+
+static int register_backing(fuse_req_t req, int fd)
+{
+	return fuse_passthrough_open(req, fd);
+}
+
+void wire_pass_through(struct fuse_file_info *fi, int id)
+{
+	fi->backing_id = id;
+}
+
+static void add_passthrough(UNUSED struct iovec *body, UNUSED bool init)
+{
+}
+
+#else
+
 static _Thread_local int next_backing_id;
+
+static void request_passthrough(UNUSED struct fuse_conn_info *connection)
+{
+}
+
+static int register_backing(UNUSED fuse_req_t req, int fd)
+{
+	struct backing_map map = { .fd = fd };
+
+	return ioctl(device, IOC_BACKING_OPEN, &map);
+}
+
+void wire_pass_through(UNUSED struct fuse_file_info *fi, int id)
+{
+	next_backing_id = id;
+}
+
+static void add_passthrough(struct iovec *body, bool init)
+{
+	if (init && passthrough) {
+		struct init_reply *reply = body->iov_base;
+
+		reply->flags |= INIT_EXTENDED;
+		reply->flags2 |= INIT2_PASSTHROUGH;
+		reply->max_stack_depth = wanted_depth;
+	} else if (next_backing_id) {
+		struct open_reply *reply = (void *)((char *)body->iov_base + body->iov_len);
+
+		reply[-1].flags |= OPEN_PASSTHROUGH;
+		reply[-1].backing_id = next_backing_id;
+		next_backing_id = 0;
+	}
+}
+
+#endif
 
 static ssize_t receive(int fd, void *buffer, size_t size, void *userdata)
 {
@@ -78,21 +145,16 @@ static ssize_t receive(int fd, void *buffer, size_t size, void *userdata)
 	return length;
 }
 
-static void extend_init(struct init_reply *reply)
+void wire_negotiate(struct fuse_conn_info *connection)
 {
-	/* Without this the kernel asks for security.capability before every write. */
-	reply->flags |= offer.flags & INIT_KILLPRIV_V2;
 	if (!wanted_depth)
 		return;
-	if (!(offer.flags & INIT_EXTENDED) || !(offer.flags2 & INIT2_PASSTHROUGH)) {
+	passthrough = (offer.flags & INIT_EXTENDED) && (offer.flags2 & INIT2_PASSTHROUGH);
+	if (passthrough)
+		request_passthrough(connection);
+	else
 		fuse_log(FUSE_LOG_INFO,
 			 "no passthrough: it needs Linux 6.9 with FUSE_PASSTHROUGH\n");
-		return;
-	}
-	reply->flags |= INIT_EXTENDED;
-	reply->flags2 |= INIT2_PASSTHROUGH;
-	reply->max_stack_depth = wanted_depth;
-	passthrough = true;
 }
 
 static ssize_t transmit(int fd, struct iovec *parts, int count, void *userdata)
@@ -102,16 +164,10 @@ static ssize_t transmit(int fd, struct iovec *parts, int count, void *userdata)
 	ssize_t result;
 
 	(void)userdata;
-	if (init) {
-		extend_init(last->iov_base);
-	} else if (next_backing_id) {
-		struct open_reply *reply = (void *)((char *)last->iov_base + last->iov_len);
-
-		reply[-1].flags |= OPEN_PASSTHROUGH;
-		reply[-1].backing_id = next_backing_id;
-	}
+	if (init)
+		((struct init_reply *)last->iov_base)->flags |= offer.flags & INIT_WANTED;
+	add_passthrough(last, init);
 	offer.major = 0;
-	next_backing_id = 0;
 	result = writev(fd, parts, count);
 	if (init && result >= 0)
 		on_ready();
@@ -147,23 +203,18 @@ bool wire_has_passthrough(void)
 	return passthrough;
 }
 
-int wire_backing_open(int fd)
+int wire_backing_open(fuse_req_t req, int fd)
 {
-	struct backing_map map = { .fd = fd };
-	int id = ioctl(device, IOC_BACKING_OPEN, &map);
+	int id = register_backing(req, fd);
 
-	if (id < 0 && errno == EPERM && atomic_exchange(&passthrough, false))
+	if (id <= 0 && errno == EPERM && atomic_exchange(&passthrough, false))
 		fuse_log(FUSE_LOG_INFO,
 			 "no passthrough: it needs CAP_SYS_ADMIN, so mount as root\n");
 	return id < 0 ? 0 : id;
 }
 
+/* fuse_passthrough_close() needs a request, and none is left after a reply that failed. */
 void wire_backing_close(int id)
 {
 	ioctl(device, IOC_BACKING_CLOSE, &id);
-}
-
-void wire_pass_through(int id)
-{
-	next_backing_id = id;
 }

@@ -1,6 +1,7 @@
 /*
- * The parts of the FUSE protocol that libfuse 3.14 lacks: passthrough, HANDLE_KILLPRIV_V2 and
- * O_TMPFILE. They are edited into the messages on their way, alike for every libfuse version.
+ * The parts of the FUSE protocol that libfuse 3.14 lacks: passthrough, HANDLE_KILLPRIV_V2,
+ * PARALLEL_DIROPS and O_TMPFILE. They are edited into the messages on their way. From 3.17 on,
+ * libfuse itself negotiates passthrough, registers backing files and names them in replies.
  */
 #ifndef FS_WIRE_H
 #define FS_WIRE_H
@@ -17,14 +18,17 @@
  */
 int wire_start(struct fuse_session *session, unsigned stack_depth, void (*ready)(void));
 
+/* Call from the handler of INIT. */
+void wire_negotiate(struct fuse_conn_info *connection);
+
 /* Whether wire_backing_open() has a chance. */
 bool wire_has_passthrough(void);
 
 /* Returns an id for @fd, or 0. The kernel does its I/O with this thread's present credentials. */
-int wire_backing_open(int fd);
+int wire_backing_open(fuse_req_t req, int fd);
 void wire_backing_close(int id);
 
-/* Makes this thread's next message, which must answer an open or a create, ask for passthrough. */
-void wire_pass_through(int id);
+/* Asks for passthrough. This thread's next message must be the reply that carries @fi. */
+void wire_pass_through(struct fuse_file_info *fi, int id);
 
 #endif

@@ -20,6 +20,7 @@
 #include "gpuio/util/wait.h"
 
 #define MAX_LOG_LINES 32
+#define LONG_BOUNCE   (512 * KIB)
 /* Each call may be owed one answer and one cancellation. */
 #define MAX_BARE_UNSENT (2 * MAX_CALLS)
 /* An engine that has closed its socket is about to exit. */
@@ -34,15 +35,19 @@ struct watch {
 	char obstacle[ERROR_TEXT_MAX]; /* what kept it from that */
 };
 
-/* Batches come in series. Beside the workers that one takes, a thread that polls costs little. */
+/*
+ * Batches come in series. Beside the workers that one takes, a thread that polls costs little. A
+ * long range that the CPU has copied took so long that polling would gain nothing.
+ */
 static uint64_t next_answer_by(const struct call *call)
 {
 	uint64_t deadline = poll_deadline(call->started_at);
 
-	if (deadline && call->request.type == REQUEST_TRANSFER &&
-	    call->request.transfer.shape != SHAPE_RANGE)
-		deadline += now_ns() - call->started_at;
-	return deadline;
+	if (!deadline || call->request.type != REQUEST_TRANSFER)
+		return deadline;
+	if (call->request.transfer.shape != SHAPE_RANGE)
+		return deadline + (now_ns() - call->started_at);
+	return call->result.status.route_bytes[GPUIOFS_ROUTE_BOUNCE] < LONG_BOUNCE ? deadline : 0;
 }
 
 /* Whether @call shows that the engine is wanted. Anybody's unlink may lead to an eviction. */
@@ -81,8 +86,8 @@ static void handle(struct watch *watch, const struct reply *reply)
 
 	if (call) {
 		watch->serving = true;
-		watch->poll_until = next_answer_by(call);
 		call->result = *reply;
+		watch->poll_until = next_answer_by(call);
 		call->answered(call);
 	} else if (reply->type == REPLY_RESULT) {
 		watch->fault = "answered a request that it was not given";

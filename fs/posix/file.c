@@ -76,7 +76,7 @@ static void attach(fuse_req_t req, struct file *file, struct fuse_file_info *fi)
 	pthread_mutex_lock(&open_lock);
 	if (!node->opens++ && node->id.type == S_IFREG && wire_has_passthrough()) {
 		caller_become_writer(req, node->remote);
-		node->backing_id = wire_backing_open(file->fd);
+		node->backing_id = wire_backing_open(req, file->fd);
 		caller_leave();
 	}
 	node->writers += file_is_writable(file);
@@ -202,7 +202,7 @@ static void choose_data_path(struct fuse_file_info *fi)
 	if (file->direct_fd >= 0)
 		close(file->direct_fd);
 	file->direct_fd = -1;
-	wire_pass_through(file->node->backing_id);
+	wire_pass_through(fi, file->node->backing_id);
 }
 
 void fs_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *fi)

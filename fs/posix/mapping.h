@@ -10,12 +10,7 @@
 #include "fs/posix/node.h"
 
 /* Call once the backing file is open. Returns whether the kernel may have cached attributes. */
-static inline bool mapping_expect(struct node *node)
-{
-	uint64_t before = node->mappable_opens++;
-
-	return before == node->unmapped_opens;
-}
+bool mapping_expect(struct node *node);
 
 /* Nothing can be stored in an empty file, and the kernel asks again once it has grown. */
 static inline bool mapping_may_change(const struct node *node, const struct stat *st)

@@ -40,6 +40,7 @@ struct node {
 	/* mapping.c: the opens that allow a writable mapping, and how many of them have none left
 	 */
 	_Atomic uint64_t mappable_opens, unmapped_opens;
+	_Atomic uint64_t mapping_checked_ns;
 
 	/* directory.c */
 	_Atomic uint64_t listed_ns;

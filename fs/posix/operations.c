@@ -1,5 +1,7 @@
 #include "fs/posix/operations.h"
 
+#include "fs/wire.h"
+
 static void fs_init(void *userdata UNUSED, struct fuse_conn_info *connection)
 {
 	connection->want |= connection->capable &
@@ -10,6 +12,7 @@ static void fs_init(void *userdata UNUSED, struct fuse_conn_info *connection)
 	connection->max_background = 128;
 	connection->max_read = READ_MAXIMUM;
 	connection->max_write = MIN(connection->max_write, WRITE_MAXIMUM);
+	wire_negotiate(connection);
 	data_start();
 }
 

@@ -27,6 +27,12 @@ bool keep_polling(uint64_t deadline)
 	return true;
 }
 
+void spin_ns(uint64_t ns)
+{
+	for (uint64_t end = now_ns() + ns; now_ns() < end;)
+		;
+}
+
 bool wait_for(sem_t *wakeup, uint64_t poll_until, uint64_t deadline)
 {
 	struct timespec until = timespec_of(deadline);

@@ -21,6 +21,12 @@ uint64_t poll_deadline(uint64_t request_began);
 bool keep_polling(uint64_t deadline);
 
 /*
+ * Pauses without letting them, for a thread that every caller waits for: on a busy machine, one
+ * that yields comes back a time slice later.
+ */
+void spin_ns(uint64_t ns);
+
+/*
  * Takes one post of @wakeup, polling until @poll_until and sleeping until @deadline, which are
  * times of now_ns(). False if none came. It orders no memory: read the news under its own lock.
  */

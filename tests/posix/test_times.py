@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import subprocess
 import time
 
 import pytest
@@ -27,7 +28,7 @@ def shown(path):
 def age(path):
     """Also has the kernel cache the attributes, if it will."""
     os.utime(path, LONG_AGO)
-    time.sleep(0.03)
+    time.sleep(0.11)  # after which the daemon looks for mappings again
     assert path.stat().st_mtime == LONG_AGO[1]
 
 
@@ -36,8 +37,7 @@ def assert_current(mount):
     assert shown(mount.path / "file") == shown(mount.backing / "file")
 
 
-@pytest.mark.parametrize("creates", [False, True])
-def test_after_stores_through_a_mapping_that_outlives_its_descriptor(patient, creates):
+def store_through_a_mapping_that_outlives_its_descriptor(patient, creates):
     path, size = patient.path / "file", ctypes.c_size_t(SIZE)
     if not creates:
         patient.create("file", bytes(SIZE)).stat()
@@ -55,6 +55,20 @@ def test_after_stores_through_a_mapping_that_outlives_its_descriptor(patient, cr
             assert_current(patient)
     finally:
         libc.munmap(ctypes.c_void_p(address), size)
+
+
+@pytest.mark.parametrize("creates", [False, True])
+def test_after_stores_through_a_mapping(patient, creates):
+    store_through_a_mapping_that_outlives_its_descriptor(patient, creates)
+
+
+def test_after_stores_on_a_filesystem_that_does_not_know_its_writers(make_mount, scratch):
+    for name in ("lower", "upper", "work", "merged"):
+        (scratch / name).mkdir()
+    layers = ",".join(f"{name}dir={scratch / name}" for name in ("lower", "upper", "work"))
+    subprocess.run(["mount", "-t", "overlay", "-o", layers, "none", scratch / "merged"], check=True)
+    mount = make_mount("cache_time=1h", backing=scratch / "merged")
+    store_through_a_mapping_that_outlives_its_descriptor(mount, creates=True)
 
 
 def test_after_a_store_to_a_file_whose_attributes_were_cached_at_the_open(patient):
