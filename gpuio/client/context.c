@@ -28,6 +28,11 @@ void context_wait(void)
 	pthread_cond_wait(&changed, &lock);
 }
 
+bool context_wait_until(uint64_t deadline)
+{
+	return cond_wait_until(&changed, &lock, deadline);
+}
+
 void context_wake(void)
 {
 	pthread_cond_broadcast(&changed);

@@ -45,8 +45,8 @@ struct device_context {
 	struct workqueue workers;
 	struct stream_staging *stagings;
 	struct work sweep; /* frees the idle ones of those */
-	bool sweeping;
 	struct resident_imports imports;
+	atomic_bool sweeping;
 	struct device_context *next;
 };
 
@@ -61,6 +61,8 @@ extern struct context {
 	struct mount_table *resident_tables;
 	struct device_context *devices;
 	struct private_fd *private_fds;
+	unsigned unpinning; /* workers that are freeing a staging buffer */
+	bool exiting;
 } context;
 
 void context_lock(void);
@@ -68,6 +70,7 @@ void context_unlock(void);
 
 /* With the lock held: waits for, or announces, the fall of a count. */
 void context_wait(void);
+bool context_wait_until(uint64_t deadline);
 void context_wake(void);
 
 /* Differs in the child of a fork(), whose inherited objects are of no use. */

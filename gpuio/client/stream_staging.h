@@ -1,6 +1,7 @@
 /*
  * Pinned host memory for the stream transfers that the daemon cannot do. The transfers that one
- * thread puts on one stream share a staging buffer, since they run one after the other.
+ * thread puts on one stream share a staging buffer, since they run one after the other. One that
+ * has been idle for a second is freed.
  */
 #ifndef GPUIO_CLIENT_STREAM_STAGING_H
 #define GPUIO_CLIENT_STREAM_STAGING_H
@@ -18,6 +19,8 @@ struct stream_staging {
 	void *stream;
 	pthread_t thread;
 	unsigned users;
+
+	uint64_t used_at;
 	struct stream_staging *next;
 };
 

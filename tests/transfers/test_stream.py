@@ -11,6 +11,7 @@ from harness._child import pause, say
 from harness._library import MIB, OP_READ, REQUIRE_DAEMON, STREAM_FLAG
 from harness.gpu import needs_double
 from harness.library import fails, random_bytes
+from harness.mount import wait_until
 
 DATA = random_bytes(3 * MIB + 7)
 PENDING = -12345
@@ -156,3 +157,37 @@ def test_vmm_pieces_reach_a_new_engine_in_mid_stream(nvidia):
     nvidia.runtime.sync(stream)
     assert result.value == MIB
     buffer.expect((0, DATA[:MIB]))
+
+
+def read_on_many_streams(runtime, path):
+    file, results = lib.File(path), [ctypes.c_ssize_t() for _ in range(3)]
+    ptr, streams = runtime.alloc(3 * MIB, "managed"), [runtime.create_stream() for _ in results]
+    while True:
+        for i, (stream, result) in enumerate(zip(streams, results, strict=True)):
+            runtime.gate(stream)
+            arguments = (ptr + i * MIB, MIB, i * MIB, ctypes.byref(result), stream, 0)
+            lib.call("stream_read", file.handle, *arguments)
+        say("queued")
+        pause()
+        runtime.open_gates()
+        runtime.synchronize()
+        say(runtime.download(ptr, 3 * MIB))
+        runtime.fill(ptr, 0, 3 * MIB)
+        pause()
+
+
+@needs_double
+def test_staging_buffers_are_freed_once_they_are_idle(gpu):
+    child = gpu.child(read_on_many_streams, gpu.file(DATA).path)
+
+    def pinned():
+        return gpu.runtime.counters(child.pid).pinned_bytes
+
+    assert child.next() == "queued" and pinned() == 3 * MIB
+    child.resume()
+    assert child.next() == DATA[: 3 * MIB]
+    wait_until(lambda: pinned() == 0, "the staging buffers to be freed")
+    child.resume()
+    assert child.next() == "queued" and pinned() == 3 * MIB
+    child.resume()
+    assert child.next() == DATA[: 3 * MIB]
