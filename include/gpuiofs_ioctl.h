@@ -313,6 +313,16 @@ struct gpuiofs_ioc_stamp {
 };
 
 /*
+ * Without passthrough, the kernel keeps pages and a size of its own for a file of the mount. After
+ * this call, read(2) of the range gives what the backing file has, whoever wrote that.
+ */
+struct gpuiofs_ioc_refresh {
+	uint64_t offset;
+	uint64_t size; /* 0: to the end of the file */
+	uint64_t reserved[6];
+};
+
+/*
  * Statistics
  */
 
@@ -393,5 +403,6 @@ struct gpuiofs_ioc_stats {
 #define GPUIOFS_IOC_MAP	       _IOWR(GPUIOFS_IOC_TYPE, 0x4b, struct gpuiofs_ioc_map)
 #define GPUIOFS_IOC_HELD       _IOWR(GPUIOFS_IOC_TYPE, 0x4c, struct gpuiofs_ioc_held)
 #define GPUIOFS_IOC_STAMP      _IOWR(GPUIOFS_IOC_TYPE, 0x4d, struct gpuiofs_ioc_stamp)
+#define GPUIOFS_IOC_REFRESH    _IOWR(GPUIOFS_IOC_TYPE, 0x4e, struct gpuiofs_ioc_refresh)
 
 #endif

@@ -6,6 +6,7 @@
 #include "fs/gpu/buffer.h"
 #include "fs/gpu/evict.h"
 #include "fs/gpu/process.h"
+#include "fs/gpu/refresh.h"
 #include "fs/gpu/registry.h"
 #include "fs/gpu/resident.h"
 #include "fs/gpu/stats.h"
@@ -42,7 +43,8 @@ void gpu_stop(void)
 bool gpu_owns_ioctl(unsigned command)
 {
 	return command == GPUIOFS_IOC_HELLO || command == GPUIOFS_IOC_STATS ||
-	       command == GPUIOFS_IOC_STAMP || ioctl_has_status(command);
+	       command == GPUIOFS_IOC_STAMP || command == GPUIOFS_IOC_REFRESH ||
+	       ioctl_has_status(command);
 }
 
 static void reply_hello(fuse_req_t req, const struct gpu_target *target, const void *in)
@@ -126,6 +128,8 @@ void gpu_ioctl(fuse_req_t req, unsigned command, const struct gpu_target *target
 		reply_hello(req, target, in);
 	else if (command == GPUIOFS_IOC_STAMP)
 		reply_stamp(req, target, in);
+	else if (command == GPUIOFS_IOC_REFRESH)
+		refresh_start(req, target, in);
 	else
 		start_call(req, command, target, in);
 }

@@ -41,8 +41,9 @@ struct gpu_target {
 	int fd;	   /* the backing file; valid until gpu_release() */
 	int flags; /* as the caller gave them to open() */
 	bool directory;
-	bool has_writers; /* the inode is open for writing through the mount */
-	bool cached;	  /* the kernel keeps FUSE pages for it: no passthrough */
+	bool has_writers;		   /* the inode is open for writing through the mount */
+	bool cached;			   /* the kernel keeps FUSE pages for it: no passthrough */
+	_Atomic uint64_t *refreshed_stamp; /* the inode's: no such page is older than this stamp */
 };
 
 /* Call once, in the process that serves, before the first request. Returns 0 or -errno. */

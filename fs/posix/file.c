@@ -11,6 +11,7 @@
 #include "fs/posix/retry.h"
 #include "fs/quota.h"
 #include "fs/wire.h"
+#include "gpuio/util/stamp.h"
 
 /*
  * The flags that the backing descriptor shares with the caller's. O_APPEND and O_DIRECT come with
@@ -186,6 +187,18 @@ free_file:
 	return err;
 }
 
+/*
+ * Size and times miss stores through a mapping. The library opens the names that it reads itself
+ * with O_NONBLOCK, and for those only a stamp will do.
+ */
+static bool may_keep_cache(const struct file *file)
+{
+	uint64_t known = file->node->refreshed_stamp, stamp = known;
+
+	return !(file->flags & O_NONBLOCK) || file_is_writable(file) ||
+	       (known && !stamp_update(file->fd, &stamp) && stamp == known);
+}
+
 /* Call right before replying. */
 static void choose_data_path(struct fuse_file_info *fi)
 {
@@ -196,6 +209,7 @@ static void choose_data_path(struct fuse_file_info *fi)
 	if (!file->passthrough) {
 		/* What cannot be read or mapped needs no second cache, and appends stay whole. */
 		fi->direct_io = (file->flags & O_ACCMODE) == O_WRONLY;
+		fi->keep_cache = fi->keep_cache && may_keep_cache(file);
 		return;
 	}
 	fi->keep_cache = false;

@@ -34,6 +34,7 @@ static void pass_to_gpu(fuse_req_t req, struct file *file, unsigned command, con
 		.directory = directory,
 		.has_writers = file->node->writers > 0,
 		.cached = !directory && !file->passthrough,
+		.refreshed_stamp = &file->node->refreshed_stamp,
 	};
 
 	pthread_rwlock_rdlock(&gate);

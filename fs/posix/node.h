@@ -32,6 +32,7 @@ struct node {
 
 	/* Stamps of what the kernel caches. */
 	_Atomic uint64_t attributes_stamp, content_stamp;
+	_Atomic uint64_t refreshed_stamp; /* see gpu/refresh.c */
 
 	/* file.c */
 	atomic_uint opens, writers;

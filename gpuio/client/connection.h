@@ -22,6 +22,8 @@ struct connection {
 	atomic_bool lost; /* the daemon has died, and its engine has let go */
 	unsigned refs;
 	struct list_buffer *idle_lists;
+	unsigned chunk_streak; /* see chunk_files.c */
+	uint64_t chunk_written_at;
 	struct connection *next;
 };
 

@@ -18,20 +18,55 @@ int daemon_is_gone(void)
 			       "the file");
 }
 
-/* A connection keeps its mount's device number from reuse, and so saves the round trip. */
-static uint64_t mount_id_of(const struct file *file)
+/* Returns the mount's id. Without an answer, the file may have any data path. */
+static uint64_t greet(struct file *file)
 {
 	struct gpuiofs_ioc_hello hello = { 0 };
+
+	hello_ask(file->fd, &hello);
+	file->data_path =
+		hello.features & GPUIOFS_IOC_HAS_PASSTHROUGH ? DATA_PATH_BACKING : DATA_PATH_CACHED;
+	return hello.mount_id;
+}
+
+/* A connection keeps its mount's device number from reuse, and so saves the round trip. */
+static uint64_t mount_id_of(struct file *file)
+{
 	struct connection *connection;
+	uint64_t id;
 
 	context_lock();
 	LL_SEARCH_SCALAR(context.connections, connection, dev, file->dev);
-	if (connection)
-		hello.mount_id = connection->mount_id;
+	id = connection ? connection->mount_id : 0;
 	context_unlock();
-	if (!hello.mount_id)
-		hello_ask(file->fd, &hello);
-	return hello.mount_id;
+	return id ?: greet(file);
+}
+
+enum data_path file_data_path(struct file *file)
+{
+	if (file->mount_id && file->data_path == DATA_PATH_UNKNOWN)
+		greet(file);
+	return file->mount_id ? file->data_path : DATA_PATH_BACKING;
+}
+
+void file_refresh(struct file *file, const struct range *ranges, size_t count)
+{
+	struct gpuiofs_ioc_refresh in = { .offset = INT64_MAX };
+	uint64_t end = 0;
+	struct statx st;
+
+	if (file_data_path(file) != DATA_PATH_CACHED || !count)
+		return;
+	for (size_t i = 0; i < count; i++) {
+		in.offset = MIN(in.offset, ranges[i].offset);
+		end = MAX(end, ranges[i].offset + ranges[i].size);
+	}
+	in.size = end - in.offset;
+	if (!ioctl(file->fd, GPUIOFS_IOC_REFRESH, &in))
+		return;
+	/* The daemon is too old, or out of threads. This reaches all pages but mapped ones. */
+	posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
+	statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &st);
 }
 
 int file_describe(int fd, struct file *out, struct stat *st)
@@ -44,6 +79,7 @@ int file_describe(int fd, struct file *out, struct stat *st)
 					 : fail_errno("cannot examine descriptor %d", fd);
 	out->dev = st->st_dev;
 	out->ino = st->st_ino;
+	out->changed_at = ns_of(st->st_ctim);
 	/* A mount has an anonymous device number. Nothing else is sent our ioctls. */
 	if (!major(st->st_dev) && (S_ISREG(st->st_mode) || S_ISDIR(st->st_mode)))
 		out->mount_id = mount_id_of(out);

@@ -7,6 +7,12 @@
 
 #include "gpuio/client/context.h"
 
+enum data_path {
+	DATA_PATH_UNKNOWN,
+	DATA_PATH_BACKING, /* read() and write() reach the backing file, or there is no mount */
+	DATA_PATH_CACHED,  /* they go through the mount's own page cache */
+};
+
 struct file {
 	int fd;
 	int open_flags;
@@ -15,9 +21,12 @@ struct file {
 	dev_t dev;
 	ino_t ino;
 	struct direct_alignment align;
+	uint64_t changed_at; /* its ctime when it was described */
+	_Atomic enum data_path data_path;
 
 	uintptr_t handle;
 	unsigned users;
+	_Atomic uint64_t bytes_asked; /* see chunk_files.c */
 	UT_hash_handle hh;
 };
 
@@ -30,6 +39,12 @@ void file_put(struct file *file);
 
 /* As this process sees it. */
 int file_path(const struct file *file, char path[PATH_MAX]);
+
+/* Asks the daemon, if that is not known yet. */
+enum data_path file_data_path(struct file *file);
+
+/* Call before reading the ranges in this process: it drops what the mount has cached of them. */
+void file_refresh(struct file *file, const struct range *ranges, size_t count);
 
 /* Whether the descriptor's mode allows it. */
 int file_check_access(const struct file *file, bool write);

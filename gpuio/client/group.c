@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include "gpuio/client/chunk_files.h"
 #include "gpuio/client/remote.h"
 #include "gpuio/client/resident.h"
 
@@ -107,6 +108,8 @@ static void run_local(const struct group *group, struct range *ranges, size_t co
 	transfer.memory = &memory;
 	transfer.ranges = ranges;
 	transfer.count = count;
+	if (!group->batch->write && !group->batch->named)
+		file_refresh(group->batch->file, ranges, count);
 	err = route_transfer(&transfer);
 	if (err)
 		batch_fail(group->batch, err == -ENOTCONN && group->batch->file->mount_id
@@ -170,10 +173,16 @@ static uint64_t run_remote(const struct group *group)
 void group_run(const struct group *group)
 {
 	uint64_t reasons = group_why_local(group);
-	bool untouched = reasons;
+	uint64_t bytes = 0;
+	bool untouched;
 
-	for (size_t i = 0; i < group->count; i++)
+	for (size_t i = 0; i < group->count; i++) {
 		group->ranges[i].error = LEFT_OVER;
+		bytes += group->ranges[i].size;
+	}
+	if (!reasons && chunk_files_match(group->batch, bytes))
+		reasons = REASON(SMALL);
+	untouched = reasons;
 	if (!reasons)
 		reasons = run_remote(group);
 	if (!reasons)

@@ -222,3 +222,12 @@ def test_cufile_statistics_are_switched(api, plain):
     assert (api.StatsStop(), bytes_after_a_read()) == (0, 4)
     assert (api.StatsStart(), bytes_after_a_read()) == (0, 8)
     assert (api.SetStatsLevel(0), api.stats(1)[0]) == (0, a.INVALID)
+
+
+def test_a_small_read_sees_a_change_behind_the_mount(client):
+    client.remount("nopassthrough,cache_time=1h")
+    buffer, handle = client.registered(8 * KIB), client.handle(b"old", os.O_RDONLY)
+    for data in (b"old", b"new", DATA[: 5 * KIB]):
+        client.mount.create("file", data)
+        assert client.api.Read(handle, buffer.ptr, buffer.size, 0, 0) == len(data)
+        buffer.expect((0, data))

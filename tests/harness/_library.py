@@ -312,6 +312,7 @@ Held = struct(
     status=Status,
 )
 Stamp = struct(stamp=c_uint64, reserved=c_uint64 * 7)
+Refresh = struct(offset=c_uint64, size=c_uint64, reserved=c_uint64 * 6)
 IOCTLS = {
     "hello": (0x40, Hello),
     "register": (0x41, Register),
@@ -327,6 +328,7 @@ IOCTLS = {
     "map": (0x4B, Map),
     "held": (0x4C, Held),
     "stamp": (0x4D, Stamp),
+    "refresh": (0x4E, Refresh),
 }
 MEMFD, HIP_IPC, CUDA_IPC, CUDA_VMM = 1, 2, 3, 4
 ADVICE_NONE, ADVICE_REGISTER, ADVICE_LOCAL = range(3)

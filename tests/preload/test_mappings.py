@@ -176,3 +176,19 @@ def test_copies_go_on_when_the_daemon_dies(hooked):
     child.resume()
     hooked.finish(child)
     assert hooked.taken >= 8 * MIB
+
+
+def test_a_copy_sees_a_change_behind_a_mount_without_passthrough(hooked_cuda):
+    def program(runtime, path, backing):
+        from preload._loader import MIB, Loader, map_file
+
+        loader, src, data = Loader(runtime), map_file(path), os.urandom(2 * MIB)
+        loader.check(src, len(data))
+        with open(backing, "r+b") as file:
+            file.write(data)
+        loader.check(src, len(data))
+        return ctypes.string_at(src, len(data)) == data
+
+    mount = hooked_cuda.bench.remount("nopassthrough,cache_time=1h")
+    assert hooked_cuda.run(program, hooked_cuda.file(), mount.backing / "file")
+    assert hooked_cuda.taken == 4 * MIB

@@ -285,3 +285,21 @@ print(gpuiofs.version(), open("/proc/self/maps").read())"""
     assert result.stdout.startswith(gpuiofs.version()), result.stderr
     assert f"{package}/_native/lib/libgpuiofs.so" in result.stdout
     assert "set GPUIOFS_LIBRARY" in run(str(scratch / "absent.so")).stderr
+
+
+@pytest.mark.parametrize("data_path", ["passthrough", "nopassthrough"])
+def test_an_open_file_follows_its_backing_file(make_mount, data_path):
+    mount = make_mount(f"{data_path},cache_time=1h")
+    ways = [
+        lambda file, data: file.size == len(data),
+        lambda file, data: file.seek(0, os.SEEK_END) == len(data),
+        lambda file, data: file.read(-1, 0) == data,
+        lambda file, data: file.read(200, 0) == data[:200],
+        lambda file, data: file.read(1 << 40, 0) == data,
+    ]
+    for i, agrees in enumerate(ways):
+        with gpuiofs.open(mount.create(str(i), DATA[:100])) as file:
+            for data in (DATA[:100], DATA[1:], DATA[2:9]):
+                mount.create(str(i), data)
+                os.fstat(file.fileno())
+                assert agrees(file, data), i

@@ -22,6 +22,10 @@ _MODES = {
 }
 
 _LINE_SIZE = 256  # read at a time, in search of a line's end
+_SHORT_READ = 64 << 10  # allocating this much is quicker than asking for the file's size
+
+_AT_EMPTY_PATH, _AT_STATX_FORCE_SYNC, _STATX_SIZE = 0x1000, 0x2000, 0x200
+_libc = ctypes.CDLL(None)
 
 
 def _close(handle: ctypes.c_void_p, fd: int | None) -> None:
@@ -60,8 +64,10 @@ class File:
 
     def read(self, size: int = -1, offset: int | None = None) -> bytes:
         """Returns `size` bytes, or by default the rest of the file."""
-        left = max(0, self.size - (self._position if offset is None else offset))
-        data = bytearray(left if size < 0 else min(size, left))
+        if not 0 <= size <= _SHORT_READ:
+            left = max(0, self.size - (self._position if offset is None else offset))
+            size = left if size < 0 else min(size, left)
+        data, self._flushed_at = bytearray(size), None
         return bytes(memoryview(data)[: self.readinto(data, offset)])
 
     def readline(self, size: int = -1) -> bytes:
@@ -149,6 +155,9 @@ class File:
     def size(self) -> int:
         """The size in bytes now, also of a block device."""
         self._flushed_at = None
+        # A mount answers lseek() from the attributes that the kernel has cached.
+        flags, status = _AT_EMPTY_PATH | _AT_STATX_FORCE_SYNC, ctypes.create_string_buffer(256)
+        _libc.statx(self.fileno(), b"", flags, _STATX_SIZE, status)
         return os.lseek(self.fileno(), 0, os.SEEK_END)
 
     def tell(self) -> int:
