@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 
-from harness.commands import MIB, refusal, report
+from harness.commands import MIB, PINNED_ROUTE, refusal, report
 from harness.gpu import needs_double
 from harness.mount import BUILD, REPO, gpuiofs, mount_table, wait_until
 
@@ -20,8 +20,8 @@ def test_a_directory_gets_every_row_and_is_left_as_it_was(runtime, gpu_mount):
     rows = {row["name"]: row for row in result["rows"]}
     assert result["device"] == device and len(rows) == 8
     assert all(row["bytes"] == 4 * MIB and row["seconds"] > 0 for row in rows.values())
-    assert rows["cached, read again"]["routes"]["pagecache"] == 4 * MIB
-    assert rows["not cached, O_DIRECT"]["routes"]["pagecache"] == 0
+    assert rows["cached, read again"]["routes"][PINNED_ROUTE[runtime.name]] == 4 * MIB
+    assert rows["not cached, O_DIRECT"]["routes"][PINNED_ROUTE[runtime.name]] == 0
     assert report("stats", gpu_mount.path)["bytes_written"] == 4 * MIB
     assert not list(gpu_mount.backing.iterdir())
 

@@ -5,7 +5,7 @@ import json
 import os
 
 import pytest
-from harness.commands import MIB
+from harness.commands import MIB, PINNED_ROUTE
 from harness.gpu import needs_double
 from harness.mount import as_user, gpuiofs, public_build
 
@@ -168,11 +168,11 @@ def test_a_read_only_directory_lends_a_file_if_it_has_one(make_mount):
 
 def test_each_gpu_and_each_pair_gets_a_verified_transfer(runtime, gpu_mount):
     diagnosis = Diagnosis(gpu_mount.path, env=runtime.env)
-    count = runtime.device_count
+    count, route = runtime.device_count, PINNED_ROUTE[runtime.name]
     assert diagnosis.ok
     diagnosis.expect("runtimes", runtime.name, "ok", f"with {count} GPU")
     for gpu in (f"{runtime.name}:{ordinal}" for ordinal in range(count)):
-        diagnosis.expect(gpu, "cached", "ok", "32.0 MiB verified: pagecache", "by the daemon")
+        diagnosis.expect(gpu, "cached", "ok", f"32.0 MiB verified: {route}", "by the daemon")
         diagnosis.expect(gpu, "uncached", "ok", "32.0 MiB verified", "by the daemon")
         diagnosis.expect(gpu, "compute-mode", "ok")
     copies = [
@@ -218,6 +218,17 @@ def test_each_gpu_has_its_kind_of_pinning_and_its_node(runtime, scratch, setting
 def test_a_file_that_cannot_be_mapped_gets_copies(cuda):
     diagnosis = Diagnosis("/sys/kernel/notes", env=cuda.env)
     diagnosis.expect("cuda:0", "pin", "ok", "takes copies", "cannot be mapped")
+
+
+@needs_double
+def test_on_a_mount_the_engine_says_whether_the_backing_file_can_be_pinned(cuda, make_mount):
+    cuda.configure(devices=1)
+    path = make_mount(env=cuda.env).create("file", os.urandom(4 * MIB))
+    with cuda.inject("pin"):
+        gpuiofs("warm", path, env=cuda.env)
+    diagnosis = Diagnosis(path, env=cuda.env)
+    diagnosis.expect("cuda:0", "pin", "ok", "takes copies: the backing files")
+    diagnosis.expect("cuda:0", "cached", "ok", "memory 100%")
 
 
 @needs_double

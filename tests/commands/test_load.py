@@ -6,7 +6,7 @@ import pty
 import subprocess
 
 import pytest
-from harness.commands import KIB, MIB, refusal, report
+from harness.commands import KIB, MIB, PINNED_ROUTE, refusal, report
 from harness.gpu import needs_double
 from harness.library import kept_cached, settle
 from harness.mount import BUILD, as_user, gpuiofs, public_build
@@ -41,7 +41,7 @@ def test_a_cached_file_reaches_the_best_device_from_the_page_cache(runtime, gpu_
         result = load(path, device="auto", env=runtime.env)
     assert result["device"] != "host"
     assert totals(result) == (1, 24 * MIB, True)
-    assert result["routes"]["pagecache"] > 0
+    assert result["routes"][PINNED_ROUTE[result["device"].partition(":")[0]]] > 0
 
 
 @pytest.mark.parametrize("flags", [[], ["--direct"]], ids=["buffered", "direct"])

@@ -5,7 +5,9 @@ import re
 import shutil
 import subprocess
 
+import pytest
 from harness.commands import MIB, report
+from harness.gpu import needs_double
 from harness.library import settle
 from harness.mount import BUILD, REPO, cached_bytes, children, gpuiofs, wait_until
 
@@ -75,6 +77,41 @@ def test_every_form_shows_the_mounts_options(mount, make_mount, scratch):
     metrics = gpuiofs("stats", path, "--prometheus").stdout
     assert f'gpuiofs_pin_info{{mountpoint="{path}",pin="copies"}} 1\n' in metrics
     assert f'gpuiofs_resident_idle_seconds{{mountpoint="{path}"}} 90.0' in metrics
+
+
+@needs_double
+@pytest.mark.parametrize(
+    ("option", "read_only_pins", "pin", "cause", "route"),
+    [
+        ("auto", 1, "pages", "driver", "pagecache"),
+        ("auto", 0, "copies", "driver", "memory"),
+        ("copies", 1, "copies", "option", "memory"),
+    ],
+)
+def test_every_form_shows_what_an_engine_pins_and_why(
+    cuda, make_mount, option, read_only_pins, pin, cause, route
+):
+    cuda.configure(read_only_pins=read_only_pins)
+    mount = make_mount(f"pin={option}", env=cuda.env)
+    read_through_daemon(mount, 16 * MIB)
+    path = mount.path / f"{16 * MIB}"
+    (engine,) = report("stats", mount.path)["engines"]
+    assert engine["pin_cause"] == ("undecided" if option == "auto" else "option")
+
+    gpuiofs("warm", path, env=cuda.env)
+    loaded = report("load", path, "--device=cuda:0", "--verify", env=cuda.env)
+
+    stats = report("stats", mount.path)
+    (engine,) = stats["engines"]
+    copied = 16 * MIB if pin == "copies" else 0
+    assert loaded["routes"][route] == stats["routes"][route] == 16 * MIB
+    assert (engine["pin"], engine["pin_cause"], stats["copy_bytes"]) == (pin, cause, copied)
+    text = gpuiofs("stats", mount.path).stdout
+    assert f"{pin}, because of the {cause}\n" in text and re.search(rf"{route} +16.0 MiB", text)
+    assert f" {'16.0 MiB' if copied else '0 B'} of the pinned is copies" in text
+    metrics = gpuiofs("stats", mount.path, "--prometheus").stdout
+    assert f'uid="{engine["uid"]}",pin="{pin}",cause="{cause}"}} 1\n' in metrics
+    assert f'gpuiofs_copy_bytes{{mountpoint="{mount.path}"}} {copied}\n' in metrics
 
 
 def test_the_manual_lists_every_json_key(mount):

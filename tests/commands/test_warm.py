@@ -87,3 +87,28 @@ def test_each_file_that_is_left_unpinned_is_named(cuda, make_mount, devices):
     assert named == [str(a), str(c)] and "2 files could not be pinned" in said
     warm = report("stats", mount.path)["warm"]
     assert [each["label"] for each in warm if not each["pci"]] == [str(b)]
+
+
+def test_a_mount_that_pins_nothing_is_named_as_the_cause(cuda, make_mount):
+    path = make_mount("pin=none", env=cuda.env).create("file", os.urandom(MIB))
+    said = gpuiofs("warm", path, env=cuda.env).stderr
+    assert f"{path}: not all of it is pinned: the mount has pin=none" in said
+
+
+@needs_double
+def test_a_file_that_the_driver_will_not_pin_is_named(cuda, make_mount):
+    cuda.configure(read_only_pins=0)
+    mount = make_mount("pin=pages", env=cuda.env)
+    path = mount.create("file", os.urandom(MIB))
+    said = gpuiofs("warm", path, env=cuda.env).stderr
+    assert f"{path}: not all of it is pinned: the GPU runtime would not" in said
+    assert held(mount) == []
+
+
+@needs_double
+def test_hundreds_of_files_stay_warm_and_are_listed(cuda, make_mount):
+    mount = make_mount(env=cuda.env)
+    paths = [mount.create(f"{n}", os.urandom(4096)) for n in range(600)]
+    assert not gpuiofs("warm", mount.path, env=cuda.env).stderr
+    assert held(mount) == sorted((str(path), 4096, None) for path in paths)
+    assert report("stats", mount.path)["pinned_bytes"] == 600 * 4096

@@ -6,6 +6,9 @@ from harness.mount import gpuiofs
 
 KIB, MIB = 1 << 10, 1 << 20
 
+# The route of a pinned file under pin=auto, by runtime.
+PINNED_ROUTE = {"cuda": "pagecache", "hip": "memory"}
+
 
 def report(*args, **kwargs):
     """Runs a command with --json and returns what it printed."""
