@@ -9,8 +9,8 @@
 
 struct groups {
 	struct work work;
-	struct group *all;
-	size_t count;
+	struct group *all, first;
+	size_t count, room;
 	atomic_size_t next;
 
 	/* While they are being formed: a range in here joins the last without further checks. */
@@ -31,17 +31,39 @@ static bool joins(const struct group *last, const struct buffer_ref *buffer)
 	       (a->kind != MEMORY_DEVICE && a->kind != MEMORY_VMM);
 }
 
+static int make_room(struct groups *groups)
+{
+	struct group *more;
+
+	if (groups->count < groups->room)
+		return 0;
+	more = reallocarray(NULL, groups->room, 4 * sizeof(*more));
+	if (!more)
+		return out_of_memory();
+	memcpy(more, groups->all, groups->count * sizeof(*more));
+	if (groups->all != &groups->first)
+		free(groups->all);
+	groups->all = more;
+	groups->room *= 4;
+	return 0;
+}
+
 /* Checks the range's memory, and makes the last group one that it belongs to. */
 static int choose_group(struct groups *groups, struct batch *batch, const struct range *range,
 			bool more_follow)
 {
-	struct group *last = groups->count ? &groups->all[groups->count - 1] : NULL;
 	struct interval *checked = &groups->checked;
 	struct buffer_ref buffer;
+	bool joined;
 	int err = batch->write ? 0 : view_check_writable(range->ptr, range->size);
 
 	if (err || (err = buffer_get(range->ptr, range->size, &buffer)))
 		return err;
+	joined = groups->count && joins(&groups->all[groups->count - 1], &buffer);
+	if (!joined && (err = make_room(groups))) {
+		buffer_put(&buffer);
+		return err;
+	}
 	*checked = (struct interval){ range->ptr, range->size };
 	if (more_follow && buffer.bounds.size > range->size) {
 		struct interval extent = buffer_extent(&buffer, range->ptr);
@@ -50,7 +72,7 @@ static int choose_group(struct groups *groups, struct batch *batch, const struct
 			*checked = extent;
 	}
 	groups->allocation = buffer_on_host(&buffer) ? NULL : buffer.memory.base;
-	if (last && joins(last, &buffer))
+	if (joined)
 		buffer_put(&buffer);
 	else
 		groups->all[groups->count++] = (struct group){ .batch = batch, .buffer = buffer };
@@ -135,16 +157,9 @@ static void run_groups(struct work *work)
 
 void dispatch(struct batch *batch, struct range *ranges, size_t count)
 {
-	struct groups groups = { .work.run = run_groups };
+	struct groups groups = { .work.run = run_groups, .all = &groups.first, .room = 1 };
 	struct device_context *part = NULL;
-	struct group only;
 
-	groups.all = count > 1 ? reallocarray(NULL, count, sizeof(struct group)) : &only;
-	if (!groups.all) {
-		for (size_t i = 0; i < count; i++)
-			ranges[i].error = batch_fail(batch, out_of_memory());
-		return;
-	}
 	form_groups(&groups, batch, ranges, count);
 	if (!batch->write && !batch->named && !(batch->flags & GPUIOFS_REQUIRE_P2P))
 		take_resident_groups(&groups, batch);
@@ -156,6 +171,6 @@ void dispatch(struct batch *batch, struct range *ranges, size_t count)
 	run_groups(&groups.work);
 	if (part)
 		workqueue_withdraw(&part->workers, &groups.work);
-	if (groups.all != &only)
+	if (groups.all != &groups.first)
 		free(groups.all);
 }

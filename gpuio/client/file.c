@@ -69,19 +69,24 @@ void file_refresh(struct file *file, const struct range *ranges, size_t count)
 	statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &st);
 }
 
-int file_describe(int fd, struct file *out, struct stat *st)
+int file_describe(int fd, struct file *out)
 {
+	struct statx st;
+
 	*out = (struct file){ .fd = fd, .open_flags = fcntl(fd, F_GETFL) };
 	if (out->open_flags < 0)
 		return fail(-EBADF, "descriptor %d is not open", fd);
-	if (fstat(fd, st))
+	/* What the kernel has cached will do, and saves a round trip on a mount. */
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_CTIME,
+		  &st))
 		return errno == ENOTCONN ? daemon_is_gone()
 					 : fail_errno("cannot examine descriptor %d", fd);
-	out->dev = st->st_dev;
-	out->ino = st->st_ino;
-	out->changed_at = ns_of(st->st_ctim);
+	out->mode = st.stx_mode;
+	out->dev = makedev(st.stx_dev_major, st.stx_dev_minor);
+	out->ino = st.stx_ino;
+	out->changed_at = st.stx_ctime.tv_sec * NS_PER_S + st.stx_ctime.tv_nsec;
 	/* A mount has an anonymous device number. Nothing else is sent our ioctls. */
-	if (!major(st->st_dev) && (S_ISREG(st->st_mode) || S_ISDIR(st->st_mode)))
+	if (!st.stx_dev_major && (S_ISREG(out->mode) || S_ISDIR(out->mode)))
 		out->mount_id = mount_id_of(out);
 	if (out->open_flags & O_DIRECT)
 		out->align = direct_alignment(fd);
@@ -91,8 +96,7 @@ int file_describe(int fd, struct file *out, struct stat *st)
 int gpuiofs_file_register(int fd, unsigned flags, struct gpuiofs_file **out)
 {
 	struct file described, *file;
-	struct stat st;
-	int err = check_flags(flags, REQUIRE_FLAGS) ?: file_describe(fd, &described, &st);
+	int err = check_flags(flags, REQUIRE_FLAGS) ?: file_describe(fd, &described);
 
 	if (err)
 		return err;
@@ -100,8 +104,8 @@ int gpuiofs_file_register(int fd, unsigned flags, struct gpuiofs_file **out)
 		return fail(-EINVAL, "the handle's address is NULL");
 	if (described.open_flags & O_PATH)
 		return fail(-EBADF, "descriptor %d has O_PATH; open it for reading or writing", fd);
-	if (!S_ISREG(st.st_mode) && !S_ISBLK(st.st_mode))
-		return fail(S_ISDIR(st.st_mode) ? -EISDIR : -EINVAL,
+	if (!S_ISREG(described.mode) && !S_ISBLK(described.mode))
+		return fail(S_ISDIR(described.mode) ? -EISDIR : -EINVAL,
 			    "descriptor %d is not a regular file or a block device", fd);
 	if (flags & GPUIOFS_REQUIRE_DAEMON && !described.mount_id)
 		return fail(-EOPNOTSUPP, "the daemon is required, but the file is not on a gpuiofs "
@@ -187,6 +191,13 @@ int file_path(const struct file *file, char path[PATH_MAX])
 	return 0;
 }
 
+bool has_flag(int fd, int flag)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	return flags >= 0 && flags & flag;
+}
+
 int file_check_access(const struct file *file, bool write)
 {
 	int mode = file->open_flags & O_ACCMODE;
@@ -196,7 +207,7 @@ int file_check_access(const struct file *file, bool write)
 			    file->fd, write ? "writing" : "reading",
 			    write ? "O_WRONLY" : "O_RDONLY");
 	/* The flag can be set at any time, and pwrite() would then ignore the offset. */
-	if (write && MAX(fcntl(file->fd, F_GETFL), 0) & O_APPEND)
+	if (write && has_flag(file->fd, O_APPEND))
 		return fail(-EINVAL, "a write at an offset cannot append; open without O_APPEND");
 	return 0;
 }

@@ -18,6 +18,7 @@ struct file {
 	int open_flags;
 	unsigned flags;
 	uint64_t mount_id; /* 0 outside a mount */
+	mode_t mode;
 	dev_t dev;
 	ino_t ino;
 	struct direct_alignment align;
@@ -31,7 +32,7 @@ struct file {
 };
 
 /* Fills in the first group, for a file or a directory. */
-int file_describe(int fd, struct file *out, struct stat *st);
+int file_describe(int fd, struct file *out);
 
 /* The file stays registered until file_put(). */
 int file_get(const struct gpuiofs_file *handle, struct file **out);
@@ -45,6 +46,9 @@ enum data_path file_data_path(struct file *file);
 
 /* Call before reading the ranges in this process: it drops what the mount has cached of them. */
 void file_refresh(struct file *file, const struct range *ranges, size_t count);
+
+/* Whether the descriptor has one of open()'s flags now. */
+bool has_flag(int fd, int flag);
 
 /* Whether the descriptor's mode allows it. */
 int file_check_access(const struct file *file, bool write);

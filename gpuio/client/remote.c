@@ -84,43 +84,46 @@ static size_t entry_size(const struct remote *remote)
 static size_t measure_list(const struct remote *remote, struct gpuiofs_ioc_list *list)
 {
 	const struct group *group = remote->group;
-	size_t i;
+	size_t i, count = 0, total = 0, fixed = entry_size(remote);
 
 	for (i = remote->first; i < group->count; i++) {
 		const struct range *range = &group->ranges[i];
-		size_t size = entry_size(remote) + (range->name ? strlen(range->name) + 1 : 0);
+		size_t size = fixed + (range->name ? strlen(range->name) + 1 : 0);
 
 		if (range->error != LEFT_OVER)
 			continue;
-		if (list->list_size + size > remote->list->shm.size)
+		if (total + size > remote->list->shm.size)
 			break;
-		list->list_size += size;
-		list->count++;
+		total += size;
+		count++;
 	}
+	list->list_size = total;
+	list->count = count;
 	return i;
 }
 
 static void encode_list(const struct remote *remote, size_t count, size_t end)
 {
-	char *list = remote->list->shm.base, *at = list;
-	char *names = list + count * entry_size(remote);
+	const struct range *ranges = remote->group->ranges;
+	char *list = remote->list->shm.base, *at = list, *base = remote->exported->base;
+	size_t step = entry_size(remote);
+	char *names = list + count * step;
 
-	for (size_t i = remote->first; i < end; i++) {
-		struct range rest = range_rest(&remote->group->ranges[i]);
-		struct gpuiofs_ioc_named entry = {
-			.range = { rest.ptr - remote->exported->base, rest.offset, rest.size,
-				   .done = 0 },
-			.name_offset = names - list,
-		};
+	for (const struct range *range = ranges + remote->first; range < ranges + end; range++) {
+		struct range rest = range_rest(range);
+		struct gpuiofs_ioc_range entry = { rest.ptr - base, rest.offset, rest.size,
+						   .done = 0 };
 
-		if (remote->group->ranges[i].error != LEFT_OVER)
+		if (range->error != LEFT_OVER)
 			continue;
-		if (rest.name) {
-			names = stpcpy(names, rest.name) + 1;
-			at = mempcpy(at, &entry, sizeof(entry));
+		if (range->name) {
+			*(struct gpuiofs_ioc_named *)at =
+				(struct gpuiofs_ioc_named){ entry, .name_offset = names - list };
+			names = stpcpy(names, range->name) + 1;
 		} else {
-			at = mempcpy(at, &entry.range, sizeof(entry.range));
+			*(struct gpuiofs_ioc_range *)at = entry;
 		}
+		at += step;
 	}
 }
 

@@ -10,71 +10,87 @@
 #define MIN_DIGIT_BITS 4
 #define MAX_DIGIT_BITS 10
 
+/* A key has an index in its low bits, and above that as many bits of the address as fit. */
+struct sort {
+	void *const *first;
+	size_t stride, count;
+	uintptr_t lowest;
+	size_t *keys, *spare;
+};
+
 static unsigned bit_width(uint64_t value)
 {
 	return 64 - __builtin_clzll(value);
 }
 
-static void sort_by_digit(struct sort_key *to, const struct sort_key *from, size_t count,
-			  unsigned shift, unsigned bits)
+static uintptr_t address_at(const struct sort *sort, size_t index)
+{
+	void *const *entry = (const void *)((const char *)sort->first + index * sort->stride);
+
+	return (uintptr_t)*entry;
+}
+
+static void sort_by_digit(struct sort *sort, unsigned shift, unsigned bits)
 {
 	size_t starts[1 << MAX_DIGIT_BITS], digits = (size_t)1 << bits, start = 0;
+	size_t *from = sort->keys, *to = sort->spare, count = sort->count;
 
 	memset(starts, 0, digits * sizeof(*starts));
 	for (size_t i = 0; i < count; i++)
-		starts[from[i].address >> shift & (digits - 1)]++;
+		starts[from[i] >> shift & (digits - 1)]++;
 	for (size_t digit = 0; digit < digits; digit++) {
 		start += starts[digit];
 		starts[digit] = start - starts[digit];
 	}
 	for (size_t i = 0; i < count; i++)
-		to[starts[from[i].address >> shift & (digits - 1)]++] = from[i];
+		to[starts[from[i] >> shift & (digits - 1)]++] = from[i];
+	sort->keys = to;
+	sort->spare = from;
 }
 
-static uintptr_t address_at(void *const *first, size_t stride, size_t index)
+/* Only the bits from @low to @high differ: for the rows of one buffer, two digits' worth. */
+static void sort_by_bits(struct sort *sort, unsigned low, unsigned high)
 {
-	return (uintptr_t) * (void *const *)((const char *)first + index * stride);
+	unsigned index_bits = bit_width(sort->count), room = SIZE_WIDTH - index_bits;
+	unsigned bits = MIN(MAX(index_bits, MIN_DIGIT_BITS), MAX_DIGIT_BITS);
+
+	for (size_t i = 0; i < sort->count; i++)
+		sort->keys[i] = i;
+	for (; low < high; low += room) {
+		for (size_t i = 0; i < sort->count; i++)
+			sort->keys[i] |= (address_at(sort, sort->keys[i]) - sort->lowest) >>
+					 low << index_bits;
+		for (unsigned done = 0; done < MIN(high - low, room); done += bits)
+			sort_by_digit(sort, index_bits + done, bits);
+		for (size_t i = 0; i < sort->count; i++)
+			sort->keys[i] &= SIZE_MAX >> room;
+	}
 }
 
-int sort_addresses(void *const *first, size_t stride, size_t count, struct sort_key **out)
+int sort_addresses(void *const *first, size_t stride, size_t count, size_t **out)
 {
-	uintptr_t lowest = UINTPTR_MAX, last = 0, varying = 0;
-	struct sort_key *keys, *spare;
+	struct sort sort = { first, stride, count, .lowest = UINTPTR_MAX };
+	uintptr_t highest = 0, varying = 0;
 	bool sorted = true;
-	unsigned bits;
 
 	for (size_t i = 0; i < count; i++) {
-		uintptr_t address = address_at(first, stride, i);
+		uintptr_t address = address_at(&sort, i);
 
-		sorted &= address >= last;
-		lowest = MIN(lowest, address);
-		last = address;
+		sorted &= address >= highest;
+		sort.lowest = MIN(sort.lowest, address);
+		highest = MAX(highest, address);
+		varying |= address ^ (uintptr_t)*first;
 	}
-	if (sorted) {
-		*out = NULL;
-		return 0;
+	if (!sorted) {
+		sort.keys = reallocarray(NULL, count, sizeof(size_t));
+		sort.spare = sort.keys ? reallocarray(NULL, count, sizeof(size_t)) : NULL;
+		if (!sort.spare) {
+			free(sort.keys);
+			return out_of_memory();
+		}
+		sort_by_bits(&sort, __builtin_ctzll(varying), bit_width(highest - sort.lowest));
+		free(sort.spare);
 	}
-	keys = reallocarray(NULL, count, sizeof(*keys));
-	spare = reallocarray(NULL, count, sizeof(*keys));
-	if (!keys || !spare) {
-		free(keys);
-		free(spare);
-		return out_of_memory();
-	}
-	for (size_t i = 0; i < count; i++) {
-		keys[i] = (struct sort_key){ address_at(first, stride, i) - lowest, i };
-		varying |= keys[i].address;
-	}
-	/* Only the bits that differ count: for the rows of one buffer, two digits' worth. */
-	bits = MIN(MAX(bit_width(count), MIN_DIGIT_BITS), MAX_DIGIT_BITS);
-	for (unsigned shift = __builtin_ctzll(varying); shift < bit_width(varying); shift += bits) {
-		struct sort_key *from = keys;
-
-		sort_by_digit(spare, from, count, shift, bits);
-		keys = spare;
-		spare = from;
-	}
-	free(spare);
-	*out = keys;
+	*out = sort.keys;
 	return 0;
 }

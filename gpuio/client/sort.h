@@ -3,17 +3,12 @@
 #define GPUIO_CLIENT_SORT_H
 
 #include <stddef.h>
-#include <stdint.h>
-
-struct sort_key {
-	uintptr_t address; /* less the lowest */
-	size_t index;
-};
 
 /*
- * The addresses lie @stride bytes apart, from @first on. Sets *@out to their sorted keys, which the
- * caller frees, or to NULL if they are in order already. Equal addresses keep their order.
+ * The addresses lie @stride bytes apart, from @first on. Sets *@out to their indexes in that order,
+ * which the caller frees, or to NULL if they are in order already. Equal addresses keep their
+ * order.
  */
-int sort_addresses(void *const *first, size_t stride, size_t count, struct sort_key **out);
+int sort_addresses(void *const *first, size_t stride, size_t count, size_t **out);
 
 #endif

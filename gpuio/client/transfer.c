@@ -8,6 +8,13 @@
 #include "gpuio/client/report.h"
 #include "gpuio/client/sort.h"
 
+/*
+ * A long list goes in slices, each of which fits one list for the daemon. Memory for all of it at
+ * once would cost more in page faults and cache misses than all the work that is done on it.
+ */
+#define MAX_SLICE ((size_t)24576)
+#define PREFETCH  16
+
 int check_request(const struct gpuiofs_request *request, unsigned known_flags)
 {
 	if (request->op != GPUIOFS_OP_READ && request->op != GPUIOFS_OP_WRITE)
@@ -15,22 +22,90 @@ int check_request(const struct gpuiofs_request *request, unsigned known_flags)
 	return check_flags(request->flags, known_flags);
 }
 
-static struct range range_of(struct batch *batch, size_t index, void *ptr, size_t size,
-			     off_t offset)
+static inline void take_range(struct batch *batch, const struct gpuiofs_range *in,
+			      struct range *out)
 {
-	struct range range = { .ptr = ptr, .offset = offset, .size = size, .index = index };
-	int err = check_offset(size, offset);
-
-	if (err)
-		range.error = batch_fail(batch, err);
-	return range;
+	*out = (struct range){ .ptr = in->ptr, .offset = in->offset, .size = in->size };
+	if (check_offset(in->size, in->offset))
+		out->error = batch_fail(batch, -EINVAL);
 }
 
-/* Also adds the range to the batch's report. */
-static ssize_t result_of(struct batch *batch, const struct range *range)
+static void take_named(struct batch *batch, const struct gpuiofs_named *in, size_t index,
+		       struct range *out)
 {
-	batch->report.done += range->done;
-	return range->error ?: (ssize_t)range->done;
+	take_range(batch, &(struct gpuiofs_range){ in->ptr, in->size, in->offset, 0 }, out);
+	out->name = in->name;
+	if (!in->name)
+		out->error =
+			batch_fail(batch, fail(-EINVAL, "the name of file %zu is NULL", index));
+	else if (strnlen(in->name, PATH_MAX) == PATH_MAX)
+		out->error = batch_fail(
+			batch, fail(-ENAMETOOLONG, "the name of file %zu is too long", index));
+}
+
+/* The caller's list: @files for a batch of names, and otherwise @ranges. */
+struct list {
+	struct gpuiofs_range *ranges;
+	struct gpuiofs_named *files;
+	size_t count;
+	size_t *order;
+};
+
+/* Ranges that came out of order lie all over the list, and each would wait for memory. */
+static inline __attribute__((always_inline)) void prefetch(const struct list *list, size_t position)
+{
+	if (list->order && list->ranges && position < list->count) {
+		__builtin_prefetch(&list->ranges[list->order[position]].ptr);
+		__builtin_prefetch(&list->ranges[list->order[position]].result);
+	}
+}
+
+static void run_slice(struct batch *batch, const struct list *list, size_t start,
+		      struct range *slice, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		size_t index = list->order ? list->order[start + i] : start + i;
+
+		prefetch(list, start + i + PREFETCH);
+		if (list->files)
+			take_named(batch, &list->files[index], index, &slice[i]);
+		else
+			take_range(batch, &list->ranges[index], &slice[i]);
+		slice[i].index = index;
+	}
+	dispatch(batch, slice, count);
+	for (const struct range *range = slice; range < slice + count; range++) {
+		ssize_t result = range->error ?: (ssize_t)range->done;
+
+		prefetch(list, start + (range - slice) + PREFETCH);
+		batch->report.done += range->done;
+		if (list->files) {
+			list->files[range->index].result = result;
+			list->files[range->index].file_size = range->file_size;
+		} else {
+			list->ranges[range->index].result = result;
+		}
+	}
+}
+
+/* Gives each entry its result, unless memory runs out. */
+static int run_list(struct batch *batch, struct list *list)
+{
+	size_t most = MIN(list->count, MAX_SLICE);
+	struct range only, *slice = most > 1 ? malloc(most * sizeof(*slice)) : &only;
+	int err = slice ? 0 : out_of_memory();
+
+	if (!err && list->count > 1)
+		err = list->files ? sort_addresses(&list->files->ptr, sizeof(*list->files),
+						   list->count, &list->order)
+				  : sort_addresses(&list->ranges->ptr, sizeof(*list->ranges),
+						   list->count, &list->order);
+	for (size_t start = 0; start < list->count && !err; start += most)
+		run_slice(batch, list, start, slice, MIN(most, list->count - start));
+	free(list->order);
+	if (slice != &only)
+		free(slice);
+	return err;
 }
 
 /* The error message is that of whichever range failed first in time. */
@@ -41,38 +116,14 @@ static int explain(const struct batch *batch, size_t index, int err)
 	return fail_because(err, "range %zu failed", index);
 }
 
-static int move_ranges(struct batch *batch, struct gpuiofs_range *ranges, size_t count)
-{
-	struct range only, *all = count > 1 ? reallocarray(NULL, count, sizeof(*all)) : &only;
-	struct sort_key *order = NULL;
-	int err = all ? sort_addresses(&ranges->ptr, sizeof(*ranges), count, &order)
-		      : out_of_memory();
-
-	if (!err) {
-		for (size_t i = 0; i < count; i++) {
-			size_t index = order ? order[i].index : i;
-			const struct gpuiofs_range *range = &ranges[index];
-
-			all[i] = range_of(batch, index, range->ptr, range->size, range->offset);
-		}
-		dispatch(batch, all, count);
-		for (size_t i = 0; i < count; i++)
-			ranges[all[i].index].result = result_of(batch, &all[i]);
-	}
-	free(order);
-	if (all != &only)
-		free(all);
-	return err;
-}
-
 ssize_t transfer_vector(struct file *file, bool write, struct gpuiofs_range *ranges, size_t count,
 			unsigned flags)
 {
 	struct batch batch = { .file = file, .write = write, .flags = flags | file->flags };
 	int err = file_check_access(file, write);
 
-	if (!err && count)
-		err = move_ranges(&batch, ranges, count);
+	if (!err)
+		err = run_list(&batch, &(struct list){ .ranges = ranges, .count = count });
 	report_publish(&batch.report);
 	for (size_t i = 0; i < count && err; i++)
 		ranges[i].result = err;
@@ -126,64 +177,31 @@ ssize_t gpuiofs_writev(struct gpuiofs_file *file, struct gpuiofs_range *ranges, 
 	return vector(file, true, ranges, count, flags);
 }
 
-static struct range named_range_of(struct batch *batch, size_t index,
-				   const struct gpuiofs_named *file)
-{
-	struct range range = range_of(batch, index, file->ptr, file->size, file->offset);
-
-	range.name = file->name;
-	if (!file->name)
-		range.error =
-			batch_fail(batch, fail(-EINVAL, "the name of file %zu is NULL", index));
-	else if (strnlen(file->name, PATH_MAX) == PATH_MAX)
-		range.error = batch_fail(
-			batch, fail(-ENAMETOOLONG, "the name of file %zu is too long", index));
-	return range;
-}
-
 static ssize_t read_named(struct batch *batch, struct gpuiofs_named *files, size_t count)
 {
-	struct range *all = reallocarray(NULL, count, sizeof(*all));
-	struct sort_key *order;
-	ssize_t read =
-		all ? sort_addresses(&files->ptr, sizeof(*files), count, &order) : out_of_memory();
+	int err = run_list(batch, &(struct list){ .files = files, .count = count });
+	ssize_t read = 0;
 
-	if (read < 0) {
-		free(all);
-		return read;
-	}
-	for (size_t i = 0; i < count; i++) {
-		size_t index = order ? order[i].index : i;
-
-		all[i] = named_range_of(batch, index, &files[index]);
-	}
-	free(order);
-	dispatch(batch, all, count);
-	for (size_t i = 0; i < count; i++) {
-		files[all[i].index].result = result_of(batch, &all[i]);
-		files[all[i].index].file_size = all[i].file_size;
-		read += !all[i].error;
-	}
-	free(all);
+	for (size_t i = 0; i < count && !err; i++)
+		read += files[i].result >= 0;
 	if (batch->error)
 		error_record("%s", batch->message);
-	return read;
+	return err ?: read;
 }
 
 static ssize_t read_in(int dirfd, struct gpuiofs_named *files, size_t count, struct batch *batch)
 {
 	/* Neither of these takes an ioctl. Without the right to read it, the names open here. */
-	bool reopens = dirfd == AT_FDCWD || MAX(fcntl(dirfd, F_GETFL), 0) & O_PATH;
+	bool reopens = dirfd == AT_FDCWD || has_flag(dirfd, O_PATH);
 	int own = reopens ? openat(dirfd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-	struct stat st;
 	ssize_t ret;
 
 	if (own < 0 && dirfd == AT_FDCWD && (own = open(".", O_PATH | O_CLOEXEC)) < 0)
 		return fail_errno("cannot open the current directory");
-	ret = file_describe(own >= 0 ? own : dirfd, batch->file, &st);
-	if (!ret && !S_ISDIR(st.st_mode))
+	ret = file_describe(own >= 0 ? own : dirfd, batch->file);
+	if (!ret && !S_ISDIR(batch->file->mode))
 		ret = fail(-ENOTDIR, "descriptor %d is not a directory", dirfd);
-	if (!ret && count)
+	if (!ret)
 		ret = read_named(batch, files, count);
 	if (own >= 0)
 		close(own);
