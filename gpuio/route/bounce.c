@@ -91,9 +91,14 @@ static void run_io(struct source *source, struct extent *extents, unsigned count
 	bool write = transfer_writes(transfer), queue = write || extents->block;
 
 	/* Where the filesystem cannot tell, a ring would only hand each read to a kernel thread. */
-	if (!queue && (count > 1 || transfer->flags & TRANSFER_NAMED) &&
-	    fileio_read_cached(extents, count))
-		queue = source->cold = true;
+	if (!queue && (count > 1 || transfer->flags & TRANSFER_NAMED)) {
+		int err = fileio_read_cached(extents, count);
+
+		if (err == -EAGAIN)
+			queue = source->cold = true;
+		else if (!err && !source->hot)
+			source->hot = true;
+	}
 	if (queue && !fileio_queue(&source->context->rings, write, extents, count))
 		transfer_explain(transfer, REASON(NO_IO_URING));
 	for (unsigned i = 0; i < count; i++)
@@ -127,11 +132,24 @@ static void settle(struct source *source, struct segment *segment, const struct 
 	transfer_cut(source->transfer, span->range, span->start + span->size, io->error);
 }
 
+/*
+ * A GPU reads from the processors' shared cache several times as fast as from one core's own, above
+ * all if that core has gone idle. The instruction is a hint, which other processors ignore.
+ */
+static void demote(UNUSED const char *ptr, UNUSED size_t size)
+{
+#ifdef __x86_64__
+	for (size_t at = 0; at < size; at += CACHE_LINE)
+		__asm__ volatile("cldemote %0" : : "m"(ptr[at]));
+#endif
+}
+
 void bounce_move(struct source *source, struct segment *segments, const int *fds, unsigned count)
 {
 	struct extent extents[CHUNK_SEGMENTS];
 	uint8_t extent_index[CHUNK_SEGMENTS];
 	unsigned used = 0;
+	bool for_gpu = !transfer_writes(source->transfer) && !transfer_on_host(source->transfer);
 	uint64_t moved = 0;
 
 	for (unsigned i = 0; i < count; i++) {
@@ -150,6 +168,8 @@ void bounce_move(struct source *source, struct segment *segments, const int *fds
 	for (unsigned i = 0; i < count; i++) {
 		if (segments[i].span.size)
 			settle(source, &segments[i], &extents[extent_index[i]]);
+		if (for_gpu && !segments[i].direct)
+			demote(segments[i].host, segments[i].span.size);
 		moved += segments[i].span.size;
 	}
 	transfer_count(source->transfer, GPUIOFS_ROUTE_BOUNCE, moved);
@@ -158,11 +178,10 @@ void bounce_move(struct source *source, struct segment *segments, const int *fds
 static void bounce_fill(struct chunk *chunk, struct segment *segments, unsigned count)
 {
 	struct source *source = chunk->source;
-	const struct route_file *file = &source->file;
-	int fds[CHUNK_SEGMENTS];
+	int fds[CHUNK_SEGMENTS], buffered = source_fd(source);
 
 	for (unsigned i = 0; i < count; i++) {
-		fds[i] = segments[i].direct || file->fd < 0 ? file->direct_fd : file->fd;
+		fds[i] = segments[i].direct ? source->file.direct_fd : buffered;
 		if (!transfer_wants(source->transfer, &segments[i].span))
 			segments[i].span.size = 0;
 	}

@@ -100,19 +100,19 @@ void fileio_finish(bool write, struct extent *extent)
 		finish_on(extent->fd, write, extent);
 }
 
-bool fileio_read_cached(struct extent *extents, size_t count)
+int fileio_read_cached(struct extent *extents, size_t count)
 {
 	for (struct extent *extent = extents; extent < extents + count; extent++) {
 		struct iovec iov = { extent->buffer, extent->size };
 		ssize_t n = preadv2(extent->fd, &iov, 1, extent->offset, RWF_NOWAIT);
 
 		if (n < 0)
-			return errno == EAGAIN;
+			return negative_errno();
 		/* Some kernels answer 0 before the end of the file, so that is asked again. */
 		if (n)
 			advance(extent, false, n);
 	}
-	return false;
+	return 0;
 }
 
 struct ring {

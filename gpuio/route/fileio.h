@@ -37,10 +37,10 @@ struct ring_pool {
 };
 
 /*
- * Reads the extents that are cached, up to the first that is not. True if that would wait for
- * storage; false also if the filesystem cannot tell.
+ * Reads the extents that are cached, up to the first that is not: -EAGAIN. Any other error means
+ * that the filesystem cannot tell, or is for a blocking call to find again.
  */
-bool fileio_read_cached(struct extent *extents, size_t count);
+int fileio_read_cached(struct extent *extents, size_t count);
 
 /*
  * Gives the unfinished extents one try on a ring, all at once, where that is quicker than one by

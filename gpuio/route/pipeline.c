@@ -187,7 +187,7 @@ static int reserve_staging(struct pipeline *pipeline, size_t size, size_t alignm
 static int open_chunk(struct pipeline *pipeline, struct source *source,
 		      const struct decision *decision)
 {
-	size_t alignment = decision->direct ? source->file.align.file : 64;
+	size_t alignment = decision->direct ? source->file.align.file : CACHE_LINE;
 	int err = decision->staged ? reserve_staging(pipeline, decision->chunk_size, alignment) : 0;
 	struct chunk *chunk = pipeline->spare;
 

@@ -14,7 +14,7 @@
 /* Between two pins. Otherwise a pause of the owner's could leave all to the workers. */
 #define MAX_DEFERRED (2 * ROUTE_BLOCK_SIZE)
 
-/* Up to this much work is done before another thread would wake. Beyond it, each gets half. */
+/* Up to this much work is done before another thread would wake. */
 #define ONE_THREAD_COST (MIB + CALL_COST)
 /* Even few processors get this many, since any read may turn out to wait. */
 #define MIN_THREADS 4
@@ -75,9 +75,10 @@ static void shape_direct(const struct facts *facts, struct decision *out)
 }
 
 /* Buffered writes to one file take turns, so the owner writes while the GPU fetches. */
-static void shape_write(struct decision *out)
+static void shape_write(const struct facts *facts, struct decision *out)
 {
 	out->threads = 1;
+	out->bound = facts->bytes > ONE_THREAD_COST ? BOUND_PROCESSORS : BOUND_NONE;
 	out->chunk_size = out->slice_size = out->backlog = BUFFERED_CHUNK;
 }
 
@@ -95,7 +96,8 @@ static void shape_cold(const struct facts *facts, struct decision *out)
 static void shape_cached(const struct facts *facts, struct decision *out)
 {
 	unsigned processors = MAX(facts->processors, MIN_THREADS);
-	uint64_t cost = cost_of(facts);
+	unsigned others = facts->others[BOUND_PROCESSORS];
+	uint64_t cost = cost_of(facts), share;
 
 	out->chunk_size = part_of(facts->bytes, 16, MIN_CHUNK, STAGING_SIZE);
 	if (cost <= ONE_THREAD_COST) {
@@ -107,10 +109,11 @@ static void shape_cached(const struct facts *facts, struct decision *out)
 	out->brief = facts->ranges > 1 && facts->range_size < MIN_LARGE;
 	processors -= out->brief && processors > MIN_THREADS;
 	out->bound = BOUND_PROCESSORS;
-	out->threads = clamp(MIN(cost / (MIB / 2), processors / (facts->others[out->bound] + 1)), 1,
-			     MAX_THREADS);
+	/* Threads cost more than they gain where the application runs transfers side by side. */
+	share = others && !out->brief ? (others + 1) * MIB : MIB / 2;
+	out->threads = clamp(MIN(cost / share, processors / (others + 1)), 1, MAX_THREADS);
 	out->slice_size =
-		part_of(cost, 4 * out->threads, MIN_SLICE, MIN(MAX_SLICE, out->chunk_size));
+		part_of(cost, 8 * out->threads, MIN_SLICE, MIN(MAX_SLICE, out->chunk_size));
 	out->backlog = (uint64_t)out->threads * 3 * MAX_SLICE;
 }
 
@@ -126,7 +129,7 @@ static struct decision bounce(const struct facts *facts, uint64_t reasons)
 	if (facts->direct && facts->in_page_cache != YES)
 		shape_direct(facts, &out);
 	else if (facts->write)
-		shape_write(&out);
+		shape_write(facts, &out);
 	else if (facts->in_page_cache == NO || facts->leftover)
 		shape_cold(facts, &out);
 	else

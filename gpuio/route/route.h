@@ -35,6 +35,7 @@ struct route_file {
 	int direct_fd; /* with O_DIRECT, or -1 */
 	bool direct;   /* the caller wants the page cache left alone */
 	bool changing; /* someone has it open for writing */
+	bool reopens;  /* other descriptors of it may come and go: the process has no lock on it */
 	struct direct_alignment align;
 	uint64_t write_limit; /* the caller's RLIMIT_FSIZE */
 

@@ -1,5 +1,7 @@
 #include "gpuio/route/source.h"
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,12 +18,35 @@ void source_put(struct source *source)
 		source->context->device->ops->p2p->close(source->p2p.file);
 	if (source->reader)
 		source->transfer->cache->close(source->reader);
+	for (int i = 0; i < SOURCE_CLONES; i++)
+		if (source->clones[i] > 0)
+			close(source->clones[i] - 1);
 	if (!source->allocated)
 		return;
 	if (source->file.direct_fd >= 0)
 		close(source->file.direct_fd);
 	close(source->file.fd);
 	free(source);
+}
+
+/* Each read writes to its open file, so threads that share one make short reads at half speed. */
+int source_fd(struct source *source)
+{
+	static atomic_uint threads;
+	static _Thread_local unsigned number;
+	atomic_int *clone;
+	char path[32];
+	int fd = 0;
+
+	if (!source->hot || !source->file.reopens || source->cold)
+		return source->file.fd >= 0 ? source->file.fd : source->file.direct_fd;
+	number = number ?: ++threads;
+	clone = &source->clones[number % SOURCE_CLONES];
+	if (atomic_compare_exchange_strong(clone, &fd, -1)) {
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", source->file.fd);
+		fd = *clone = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) + 1 ?: -1;
+	}
+	return fd > 0 ? fd - 1 : source->file.fd;
 }
 
 /* A refusal lasts for the life of the descriptor, so nobody is asked twice. */

@@ -5,6 +5,8 @@
 #include "gpuio/route/context.h"
 #include "gpuio/route/transfer.h"
 
+#define SOURCE_CLONES 4
+
 /* Zero it and fill in the first group. Only the transfer's owner changes what is not atomic. */
 struct source {
 	struct transfer *transfer;
@@ -15,6 +17,8 @@ struct source {
 	bool allocated;	   /* it and its descriptors go with the last hold */
 
 	atomic_bool cold; /* a short read has had to wait for storage */
+	atomic_bool hot;  /* a list of them has not, so the filesystem is a local one */
+	atomic_int clones[SOURCE_CLONES]; /* 0 until tried; then -1, or a descriptor plus 1 */
 
 	struct {
 		bool kernel_refuses, daemon_refuses; /* to say what is in the page cache */
@@ -42,6 +46,9 @@ struct leftover {
 
 /* For the owner, with the device entered. */
 void source_put(struct source *source);
+
+/* The descriptor for this thread's buffered I/O. */
+int source_fd(struct source *source);
 
 /* Whether a range within the file is in the page cache. Unknown counts as no. */
 bool source_in_page_cache(struct source *source, uint64_t offset, uint64_t size);

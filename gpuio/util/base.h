@@ -12,7 +12,8 @@
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 
-#define HUGE_PAGE (2 * MIB)
+#define CACHE_LINE 64
+#define HUGE_PAGE  (2 * MIB)
 
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)
