@@ -4,17 +4,17 @@
 #include <string.h>
 #include <unistd.h>
 
-void *libc_calloc(size_t count, size_t size) __asm__("__libc_calloc");
+void *libc_calloc(size_t nmemb, size_t size) __asm__("__libc_calloc");
 
-void *calloc(size_t count, size_t size)
+void *calloc(size_t nmemb, size_t size)
 {
 	const char *flag = getenv("GPUIOFS_TEST_NO_MEMORY");
 
 	/* libfuse allocates a small struct for each request, without which none would be served. */
-	if (count * size > 1024 && flag && !strcmp(program_invocation_short_name, "gpuiofsd") &&
+	if (nmemb * size > 1024 && flag && !strcmp(program_invocation_short_name, "gpuiofsd") &&
 	    !access(flag, F_OK)) {
 		errno = ENOMEM;
 		return NULL;
 	}
-	return libc_calloc(count, size);
+	return libc_calloc(nmemb, size);
 }

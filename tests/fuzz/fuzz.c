@@ -48,7 +48,7 @@ int LLVMFuzzerInitialize(UNUSED int *argc, UNUSED char ***argv)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	/* So that a refusal cannot pass with the sentence of an earlier one. */
+	/* So that a refusal cannot pass with the error message of an earlier one. */
 	error_record("%s", "");
 	try_input(data, size);
 	return 0;
