@@ -1,7 +1,7 @@
 /*
  * libgpuiofs: moves bytes between files and GPU or host memory.
  *
- * Every function is thread-safe and returns a value >= 0, or -errno with a sentence in
+ * Every function is thread-safe and returns a value >= 0, or -errno with an error message in
  * gpuiofs_last_error(). Flags of 0 are the default, and unknown flags are refused. The library
  * prints nothing, installs no signal handler and leaves the calling thread's current device alone.
  * No function is a cancellation point, or fails with -EINTR.
@@ -30,7 +30,7 @@ extern "C" {
 /* The library's version, as "MAJOR.MINOR.PATCH". */
 const char *gpuiofs_version(void);
 
-/* This thread's last failure, as a sentence that names the cause. Valid until its next call. */
+/* This thread's last failure, as a message that names the cause. Valid until its next call. */
 const char *gpuiofs_last_error(void);
 
 /*
@@ -135,7 +135,7 @@ struct gpuiofs_report {
 /* Describes this thread's last synchronous transfer. */
 int gpuiofs_last_report(struct gpuiofs_report *out);
 
-/* Short fixed names such as "pagecache" and "not-cached", and a sentence. NULL if unknown. */
+/* Short fixed names such as "pagecache" and "not-cached", and a description. NULL if unknown. */
 const char *gpuiofs_route_name(unsigned route);
 const char *gpuiofs_reason_name(unsigned reason);
 const char *gpuiofs_reason_text(unsigned reason);

@@ -65,7 +65,7 @@ struct gpuiofs_ioc_status {
 	int32_t error;	  /* 0, or the errno that the call returns */
 	uint32_t advice;  /* enum gpuiofs_advice */
 	uint64_t reserved[5];
-	char message[256]; /* on failure, a terminated sentence that names the cause */
+	char message[256]; /* on failure, a terminated message that names the cause */
 };
 
 /*

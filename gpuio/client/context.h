@@ -31,12 +31,22 @@ struct size_class {
 
 #define SIZE_CLASSES 17
 
+struct device_context;
+
+/* See sweep.h. */
+struct sweep {
+	struct work work;
+	struct device_context *part;
+	bool (*step)(struct device_context *part);
+	uint64_t period_ns;
+	bool running, wanted;
+};
+
 /* The resident files that reads on one device have imported. */
 struct resident_imports {
 	pthread_mutex_t lock;	   /* held while importing and closing */
 	struct imported_copy *all; /* the newest first */
-	struct work sweep;
-	bool sweeping;
+	struct sweep sweep;
 };
 
 /* What transfers on one device share with each other, and with no other device's. */
@@ -44,9 +54,8 @@ struct device_context {
 	struct device *device;
 	struct workqueue workers;
 	struct stream_staging *stagings;
-	struct work sweep; /* frees the idle ones of those */
+	struct sweep staging_sweep;
 	struct resident_imports imports;
-	atomic_bool sweeping;
 	struct device_context *next;
 };
 
@@ -61,7 +70,7 @@ extern struct context {
 	struct mount_table *resident_tables;
 	struct device_context *devices;
 	struct private_fd *private_fds;
-	unsigned unpinning; /* workers that are freeing a staging buffer */
+	unsigned sweep_steps; /* that are running */
 	bool exiting;
 } context;
 

@@ -90,7 +90,7 @@ static void swap(struct range *a, struct range *b)
 static void form_groups(struct groups *groups, struct batch *batch, struct range *ranges,
 			size_t count)
 {
-	struct range *end = ranges + count, *place = ranges;
+	struct range *end = ranges + count, *kept = ranges;
 
 	for (struct range *range = ranges; range < end; range++) {
 		struct group *last;
@@ -105,12 +105,12 @@ static void form_groups(struct groups *groups, struct batch *batch, struct range
 			continue;
 		}
 		range->allocation = groups->allocation;
-		if (place != range)
-			swap(place, range);
+		if (kept != range)
+			swap(kept, range);
 		last = &groups->all[groups->count - 1];
 		if (!last->count++)
-			last->ranges = place;
-		place++;
+			last->ranges = kept;
+		kept++;
 	}
 }
 

@@ -13,6 +13,7 @@
 
 #include "gpuio/client/map.h"
 #include "gpuio/client/resident_table.h"
+#include "gpuio/client/sweep.h"
 #include "gpuio/route/resident.h"
 
 #define SWEEP_NS (10 * NS_PER_MS)
@@ -32,8 +33,6 @@ struct imported_copy {
 	uint64_t table_version; /* from before the engine last called it current */
 	struct imported_copy *prev, *next;
 };
-
-static atomic_bool exiting;
 
 static bool is_due(const struct imported_copy *copy)
 {
@@ -56,8 +55,7 @@ static void close_unused(struct device_context *part, bool only_if_due)
 	}
 	context_unlock();
 	DL_FOREACH_SAFE(closing, copy, next) {
-		if (!exiting)
-			map_release(part->device, &copy->memory);
+		map_release(part->device, &copy->memory);
 		free(copy);
 	}
 	pthread_mutex_unlock(&part->imports.lock);
@@ -75,50 +73,26 @@ void resident_close_imports(void)
 		close_unused(part, false);
 }
 
-static void sweep(struct work *work)
+static bool close_due(struct device_context *part)
 {
-	struct device_context *part = container_of(work, struct device_context, imports.sweep);
-	bool more;
+	bool left;
 
-	do {
-		sleep_ns(SWEEP_NS);
-		close_unused(part, true);
-		context_lock();
-		more = part->imports.sweeping = part->imports.all;
-		context_unlock();
-	} while (more);
-}
-
-/* A worker must not call a runtime that is being torn down. This waits for any that is in one. */
-static void stop_at_exit(void)
-{
-	exiting = true;
-	resident_close_imports();
-}
-
-/* After the runtime has started, so that this runs before its handlers. */
-static void watch_exit(void)
-{
-	atexit(stop_at_exit);
+	close_unused(part, true);
+	context_lock();
+	left = part->imports.all;
+	context_unlock();
+	return left;
 }
 
 static void copy_put(struct imported_copy *copy)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct device_context *part = copy->part;
-	bool swept;
 
-	pthread_once(&once, watch_exit);
 	context_lock();
 	copy->users--;
 	copy->used_at = now_ns();
-	if (!part->imports.sweeping) {
-		part->imports.sweep = (struct work){ .run = sweep };
-		part->imports.sweeping = !workqueue_submit(&part->workers, &part->imports.sweep);
-	}
-	swept = part->imports.sweeping;
 	context_unlock();
-	if (!swept)
+	if (!sweep_start(&part->imports.sweep, part, close_due, SWEEP_NS))
 		close_unused(part, false);
 }
 

@@ -3,9 +3,10 @@
 #include <sys/mman.h>
 #include <utlist.h>
 
-#define MIN_STAGING  MIB
-#define IDLE_NS	     NS_PER_S
-#define EXIT_WAIT_NS (2 * NS_PER_S)
+#include "gpuio/client/sweep.h"
+
+#define MIN_STAGING MIB
+#define IDLE_NS	    NS_PER_S
 
 static int staging_create(struct device *device, size_t wanted, struct stream_staging **out)
 {
@@ -53,71 +54,23 @@ static void staging_destroy(struct device *device, struct stream_staging *stagin
 	free(staging);
 }
 
-static struct stream_staging *take_expired(struct device_context *part)
+static bool free_idle(struct device_context *part)
 {
-	struct stream_staging *staging;
+	struct stream_staging *idle = NULL, *staging, *next;
+	bool left;
 
-	LL_FOREACH(part->stagings, staging) {
+	context_lock();
+	LL_FOREACH_SAFE(part->stagings, staging, next) {
 		if (!staging->users && now_ns() - staging->used_at >= IDLE_NS) {
 			LL_DELETE(part->stagings, staging);
-			break;
+			LL_PREPEND(idle, staging);
 		}
 	}
-	return staging;
-}
-
-/* Unpinning may wait for the application's kernels, so it is kept off the application's threads. */
-static void sweep(struct work *work)
-{
-	struct device_context *part = container_of(work, struct device_context, sweep);
-
-	context_lock();
-	while (part->stagings && !context.exiting) {
-		struct stream_staging *staging = take_expired(part);
-
-		context.unpinning += staging != NULL;
-		context_unlock();
-		if (staging)
-			staging_destroy(part->device, staging);
-		else
-			sleep_ns(IDLE_NS / 2);
-		context_lock();
-		context.unpinning -= staging != NULL;
-		context_wake();
-	}
-	part->sweeping = false;
+	left = part->stagings;
 	context_unlock();
-}
-
-/* A worker must not call a runtime that is being torn down. */
-static void stop_sweeps(void)
-{
-	uint64_t deadline = now_ns() + EXIT_WAIT_NS;
-
-	context_lock();
-	context.exiting = true;
-	while (context.unpinning && context_wait_until(deadline))
-		;
-	context_unlock();
-}
-
-/* After the runtime has started, so that this runs before its handlers. */
-static void watch_exit(void)
-{
-	atexit(stop_sweeps);
-}
-
-/* Should no thread start, the next transfer tries again. */
-static void ensure_sweep(struct device_context *part)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_exit);
-	if (atomic_exchange(&part->sweeping, true))
-		return;
-	part->sweep.run = sweep;
-	if (workqueue_submit(&part->workers, &part->sweep))
-		part->sweeping = false;
+	LL_FOREACH_SAFE(idle, staging, next)
+		staging_destroy(part->device, staging);
+	return left;
 }
 
 static struct stream_staging *find(const struct device_context *part, void *stream, size_t size)
@@ -161,7 +114,7 @@ int stream_staging_get(struct device *device, void *stream, size_t size,
 	staging->thread = pthread_self();
 	staging->users++;
 	context_unlock();
-	ensure_sweep(part);
+	sweep_start(&part->staging_sweep, part, free_idle, IDLE_NS / 2);
 	*out = staging;
 	return 0;
 }

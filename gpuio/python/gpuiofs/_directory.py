@@ -43,7 +43,7 @@ def _destinations(into: object, count: int) -> list[Span]:
 
 
 def _causes(codes: set[int]) -> dict[int, str]:
-    """The library keeps one sentence, so that serves only where all failed for one reason."""
+    """The library keeps one error message, which serves only if all failed for one reason."""
     if codes in ({errno.EOPNOTSUPP}, {errno.ENOTCONN}, {errno.EFAULT}):
         return dict.fromkeys(codes, last_error())
     return {code: os.strerror(code) for code in codes} | {errno.EINVAL: "not a regular file"}

@@ -1,0 +1,64 @@
+#include "gpuio/client/sweep.h"
+
+#include <stdlib.h>
+
+#define EXIT_WAIT_NS (2 * NS_PER_S)
+
+static void run(struct work *work)
+{
+	struct sweep *sweep = container_of(work, struct sweep, work);
+	bool more;
+
+	do {
+		sleep_ns(sweep->period_ns);
+		context_lock();
+		sweep->wanted = false;
+		if (!context.exiting) {
+			context.sweep_steps++;
+			context_unlock();
+			more = sweep->step(sweep->part);
+			context_lock();
+			sweep->wanted |= more;
+			context.sweep_steps--;
+			context_wake();
+		}
+		more = sweep->running = sweep->wanted;
+		context_unlock();
+	} while (more);
+}
+
+/* A worker must not call a runtime that is being torn down. */
+static void stop_at_exit(void)
+{
+	uint64_t deadline = now_ns() + EXIT_WAIT_NS;
+
+	context_lock();
+	context.exiting = true;
+	while (context.sweep_steps && context_wait_until(deadline))
+		;
+	context_unlock();
+}
+
+/* After the runtime has started, so that this runs before its handlers. */
+static void watch_exit(void)
+{
+	atexit(stop_at_exit);
+}
+
+bool sweep_start(struct sweep *sweep, struct device_context *part,
+		 bool (*step)(struct device_context *part), uint64_t period_ns)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	bool running;
+
+	pthread_once(&once, watch_exit);
+	context_lock();
+	if (!sweep->running) {
+		*sweep = (struct sweep){ { .run = run }, part, step, .period_ns = period_ns };
+		sweep->running = !workqueue_submit(&part->workers, &sweep->work);
+	}
+	sweep->wanted = true;
+	running = sweep->running;
+	context_unlock();
+	return running;
+}

@@ -1,0 +1,17 @@
+/*
+ * Gives back what transfers on a device have stopped using. A worker does it, since no later call
+ * may come, and since a runtime may make it wait for the application's kernels.
+ */
+#ifndef GPUIO_CLIENT_SWEEP_H
+#define GPUIO_CLIENT_SWEEP_H
+
+#include "gpuio/client/context.h"
+
+/*
+ * Has @step run every @period_ns, without the context's lock, until it says that nothing is left or
+ * the process exits. Call it after each use. False if no worker can be started.
+ */
+bool sweep_start(struct sweep *sweep, struct device_context *part,
+		 bool (*step)(struct device_context *part), uint64_t period_ns);
+
+#endif
