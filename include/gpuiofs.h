@@ -234,9 +234,10 @@ int gpuiofs_stream_submit(const struct gpuiofs_request *request, void *stream,
 
 /*
  * Has the caller's engine keep the whole file on each of @devices ("cuda:0", "hip:1", "auto"),
- * within the mount's resident_budget (-ENOSPC), until it is evicted or changes. The disk is read
- * once. With no device, or "host", this fills the page cache, and pins it if there is a GPU. The
- * file must be on a mount (-EOPNOTSUPP), and not open for writing (-EBUSY).
+ * within the mount's resident_budget (-ENOSPC), until it is evicted, changes or has been unused for
+ * resident_idle. The disk is read once. Reads into those GPUs then take GPUIOFS_ROUTE_RESIDENT
+ * where that is quicker. With no device, or "host", this fills the page cache, and pins it if there
+ * is a GPU. The file must be on a mount (-EOPNOTSUPP), and not open for writing (-EBUSY).
  */
 int gpuiofs_warm(struct gpuiofs_file *file, const char *const *devices, size_t count,
 		 unsigned flags);

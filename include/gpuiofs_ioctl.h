@@ -360,7 +360,10 @@ struct gpuiofs_ioc_engine {
 	uint32_t reserved[1];
 };
 
-/* Output only. Counts what engines did since the mount began; local transfers are not in it. */
+/*
+ * Output only. Counts what engines did since the mount began, and reads of their resident files.
+ * Local transfers are not in it.
+ */
 struct gpuiofs_ioc_stats {
 	uint64_t uptime_ns;
 	uint64_t cpu_ns; /* the daemon's and all its engines', past and present */
