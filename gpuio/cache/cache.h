@@ -138,8 +138,17 @@ struct resident {
 	struct device *device;
 	struct import memory; /* the file lies at @skew in it */
 	size_t skew;
-	int piece; /* its descriptor, or -1 if the runtime cannot share it read-only */
+	int piece;	  /* its descriptor, or -1 if the runtime cannot share it read-only */
+	uint64_t copy_id; /* in the resident table, once it is filled */
+
+	/* These belong to the cache. */
+	unsigned slot;
+	bool has_view; /* as of @asked_at */
+	uint64_t asked_at;
 };
+
+/* Before any claim. @fd is the user's resident table, open for writing, and stays open. */
+int resident_table_init(int fd);
 
 /*
  * Allocates an empty copy of the reader's file on each of @devices that has none; waits for those
@@ -151,8 +160,14 @@ int resident_claim(struct cache_reader *reader, struct device **devices, size_t 
 /* Ends a claim. The copy becomes warm under @label; without one, it goes. */
 int resident_settle(struct resident *resident, const char *label);
 
-/* The copy on the reader's device, until resident_put(); waits likewise. -ENODATA if none. */
-int resident_get(struct cache_reader *reader, struct resident **out);
+/* Whether @device has any copy. It takes no lock, so other reads need not pay for a search. */
+bool resident_any(const struct device *device);
+
+/*
+ * The copy on the reader's device, until resident_put(). -ENODATA if there is none, or if it is
+ * being filled and the reader will not @wait.
+ */
+int resident_get(struct cache_reader *reader, bool wait, struct resident **out);
 void resident_put(struct resident *resident);
 
 #endif

@@ -5,13 +5,17 @@
 #include <utlist.h>
 
 #include "gpuio/cache/file.h"
+#include "gpuio/cache/resident_table.h"
 
 /* A GPU hands out memory in pages of this size. */
 #define GPU_PAGE (2 * MIB)
 
 #define CANCEL_CHECK_NS (10 * NS_PER_MS)
+/* How often in each resident_idle a copy is checked for views. */
+#define VIEW_CHECKS 8
 
 static uint64_t accounts[DEVICE_KINDS][DEVICE_MAX_COUNT];
+static atomic_uint copies[DEVICE_KINDS][DEVICE_MAX_COUNT];
 
 static struct cache_block *block_of(struct resident *resident)
 {
@@ -27,12 +31,15 @@ static int resident_load(struct cache_block *block, UNUSED void *job)
 {
 	const struct device_ops *ops = block->device->ops;
 	struct resident *resident = &block->resident;
+	int err = 0;
 
-	if (ops->create_piece &&
-	    !ops->create_piece(block->device, span_of(block), &resident->memory, &resident->piece))
-		return 0;
-	resident->memory.size = span_of(block);
-	return ops->alloc(span_of(block), (void **)&resident->memory.base);
+	if (!ops->create_piece ||
+	    ops->create_piece(block->device, span_of(block), &resident->memory, &resident->piece)) {
+		resident->memory.size = span_of(block);
+		err = ops->alloc(span_of(block), (void **)&resident->memory.base);
+	}
+	copies[ops->kind][block->device->ordinal] += !err;
+	return err;
 }
 
 static void resident_unload(struct cache_block *block)
@@ -40,6 +47,8 @@ static void resident_unload(struct cache_block *block)
 	const struct device_ops *ops = block->device->ops;
 	struct resident *resident = &block->resident;
 
+	copies[ops->kind][block->device->ordinal]--;
+	resident_table_remove(resident);
 	if (resident->piece < 0) {
 		ops->free(resident->memory.base);
 		return;
@@ -150,10 +159,10 @@ int resident_claim(struct cache_reader *reader, struct device **devices, size_t 
 int resident_settle(struct resident *resident, const char *label)
 {
 	struct cache_block *block = block_of(resident);
-	int err = 0;
+	int err = label ? resident_table_add(resident, block->file->key.ino) : 0;
 
 	table_lock();
-	if (label && !(err = block_set_warm(block, label)))
+	if (label && !err && !(err = block_set_warm(block, label)))
 		block_set_state(block, BLOCK_READY);
 	else
 		block_drop(block);
@@ -162,25 +171,48 @@ int resident_settle(struct resident *resident, const char *label)
 	return err;
 }
 
-int resident_get(struct cache_reader *reader, struct resident **out)
+bool resident_any(const struct device *device)
+{
+	return copies[device->ops->kind][device->ordinal];
+}
+
+int resident_get(struct cache_reader *reader, bool wait, struct resident **out)
 {
 	struct cache_block *block;
 	int err;
 
 	table_lock();
-	err = await_settled(reader, &reader->device, 1);
+	err = wait ? await_settled(reader, &reader->device, 1) : 0;
 	block = block_find(reader->file, (struct block_key){ reader->device, 0 });
-	if (!err && block) {
+	if (!err && (!block || block->state != BLOCK_READY))
+		err = -ENODATA;
+	if (!err) {
 		block_hold(block);
 		*out = &block->resident;
 	}
 	table_unlock();
-	return err ?: block ? 0 : -ENODATA;
+	return err;
 }
 
 void resident_put(struct resident *resident)
 {
 	cache_put(block_of(resident));
+}
+
+/* A view is a use until the check that finds it gone. No copy expires without a fresh check. */
+static bool has_expired(struct cache_block *block, uint64_t idle_ns, uint64_t now)
+{
+	struct resident *resident = &block->resident;
+
+	if (now - block->used_at > idle_ns || now - resident->asked_at > idle_ns / VIEW_CHECKS) {
+		bool had_view = resident->has_view;
+
+		resident->has_view = resident_table_has_view(resident);
+		resident->asked_at = now;
+		if (had_view || resident->has_view)
+			block->used_at = now;
+	}
+	return now - block->used_at > idle_ns;
 }
 
 void resident_expire(void)
@@ -192,6 +224,6 @@ void resident_expire(void)
 		return;
 	DL_FOREACH_SAFE(table.warm, block, next)
 		if (block->place == &place_resident && !block->holds &&
-		    now - block->used_at > idle_ns)
+		    has_expired(block, idle_ns, now))
 			block_drop(block);
 }

@@ -14,7 +14,6 @@
 #include "gpuio/client/map.h"
 #include "gpuio/client/resident_table.h"
 #include "gpuio/client/sweep.h"
-#include "gpuio/route/resident.h"
 
 #define SWEEP_NS (10 * NS_PER_MS)
 /* This also bounds how long an import outlasts a dead daemon, whose table no longer changes. */
@@ -180,8 +179,9 @@ static int check_current(const struct file *file, struct imported_copy *copy, ui
 static ssize_t read_from(const struct file *file, struct imported_copy *copy, struct range *ranges,
 			 size_t count)
 {
-	uint64_t bytes = resident_measure(&copy->bytes, ranges, count);
-	int err = check_current(file, copy, bytes) ?: resident_copy(&copy->bytes, ranges, count);
+	uint64_t bytes = route_resident_measure(&copy->bytes, ranges, count);
+	int err = check_current(file, copy, bytes)
+			  ?: route_resident_copy(&copy->bytes, ranges, count);
 
 	copy_put(copy);
 	return err ?: (ssize_t)bytes;
@@ -190,8 +190,8 @@ static ssize_t read_from(const struct file *file, struct imported_copy *copy, st
 static bool is_candidate(const struct file *file, const struct device *device,
 			 const struct range *ranges, size_t count)
 {
-	return file->mount_id && device->ops->kind != DEVICE_HOST && resident_pays(ranges, count) &&
-	       resident_table_lists(file, device);
+	return file->mount_id && device->ops->kind != DEVICE_HOST &&
+	       route_resident_pays(ranges, count) && resident_table_lists(file, device);
 }
 
 ssize_t resident_read(const struct file *file, struct device *device, struct range *ranges,

@@ -5,6 +5,12 @@
 #include "gpuio/engine/buffer.h"
 #include "gpuio/engine/caching.h"
 
+/*
+ * On NVIDIA, another process's copy within the GPU waits about a millisecond for its turn, and
+ * stops the application's kernels. The link moves about this much meanwhile.
+ */
+#define MIN_CUDA_COPY (32 * MIB)
+
 static int send_piece(struct job *job, const struct resident *resident)
 {
 	struct packet_fds fds = { 1, { resident->piece } };
@@ -39,19 +45,28 @@ static int send_copy(struct job *job, const struct resident *resident)
 	return err;
 }
 
-static int get_resident(struct job *job, const struct stat *version, struct resident **out)
+static int get_resident(struct job *job, const struct stat *version, struct device *device,
+			bool wait, struct resident **out)
+{
+	struct cache_reader *reader;
+	int err;
+
+	if (cache_open(job, job->fds.fd[0], version, device, false, &reader))
+		return -ENODATA;
+	err = resident_get(reader, wait, out);
+	cache_close(reader);
+	return err;
+}
+
+static int get_requested(struct job *job, const struct stat *version, struct resident **out)
 {
 	const struct request_map *request = &job->request.map;
-	struct cache_reader *reader;
 	struct device *device;
 	int err = -ENODATA;
 
 	if (!device_find(request->runtime == GPUIOFS_RUNTIME_HIP ? DEVICE_HIP : DEVICE_CUDA,
-			 request->uuid, request->pci, &device) &&
-	    !cache_open(job, job->fds.fd[0], version, device, false, &reader)) {
-		err = resident_get(reader, out);
-		cache_close(reader);
-	}
+			 request->uuid, request->pci, &device))
+		err = get_resident(job, version, device, true, out);
 	if (err == -ENODATA)
 		return fail(err, "the file is not warm on that GPU; run `gpuiofs warm` first");
 	return err;
@@ -62,10 +77,11 @@ int map_run(struct job *job)
 	const struct request_map *request = &job->request.map;
 	struct resident *resident;
 	struct stat version;
-	int err = caching_stat(job, &version) ?: get_resident(job, &version, &resident);
+	int err = caching_stat(job, &version) ?: get_requested(job, &version, &resident);
 
 	if (err)
 		return err;
+	job->result.copy_id = resident->copy_id;
 	job->result.span = resident->memory.size;
 	job->result.offset = resident->skew;
 	job->result.size = version.st_size;
@@ -75,4 +91,33 @@ int map_run(struct job *job)
 		err = send_copy(job, resident);
 	resident_put(resident);
 	return err;
+}
+
+static bool is_plain_read(const struct request_transfer *request)
+{
+	return !request->write && !request->require_p2p && request->shape != SHAPE_NAMES;
+}
+
+bool map_serve_read(struct job *job, struct device *device, struct range *ranges, size_t count)
+{
+	struct gpuiofs_ioc_status *status = &job->result.status;
+	struct resident_bytes file;
+	struct resident *resident;
+	struct stat version;
+	uint64_t bytes;
+	bool served;
+
+	if (!resident_any(device) || !is_plain_read(&job->request.transfer) ||
+	    !route_resident_pays(ranges, count) || caching_stat(job, &version) ||
+	    get_resident(job, &version, device, false, &resident))
+		return false;
+	file = (struct resident_bytes){ device, resident->memory.base + resident->skew,
+					version.st_size };
+	bytes = route_resident_measure(&file, ranges, count);
+	served = (device->ops->kind != DEVICE_CUDA || bytes >= MIN_CUDA_COPY) &&
+		 !route_resident_copy(&file, ranges, count);
+	resident_put(resident);
+	if (served)
+		status->done = status->route_bytes[GPUIOFS_ROUTE_RESIDENT] = bytes;
+	return served;
 }

@@ -6,6 +6,7 @@
 #include "gpuio/engine/buffer.h"
 #include "gpuio/engine/caching.h"
 #include "gpuio/engine/list.h"
+#include "gpuio/engine/map.h"
 
 static struct transfer transfer_of(struct job *job, struct route_memory *memory, unsigned flags)
 {
@@ -65,6 +66,14 @@ int transfer_move(struct job *job, struct route_memory *memory, struct range *ra
 	return err;
 }
 
+static int move_requested(struct job *job, struct route_memory *memory, struct range *ranges,
+			  size_t count)
+{
+	if (map_serve_read(job, memory->device, ranges, count))
+		return 0;
+	return transfer_move(job, memory, ranges, count, TRANSFER_P2P, &caching_for_routes);
+}
+
 static int run_range(struct job *job, struct route_memory *memory)
 {
 	const struct request_transfer *request = &job->request.transfer;
@@ -74,7 +83,7 @@ static int run_range(struct job *job, struct route_memory *memory)
 
 	if (err)
 		return err;
-	err = transfer_move(job, memory, &range, 1, TRANSFER_P2P, &caching_for_routes);
+	err = move_requested(job, memory, &range, 1);
 	return make_durable(job) ?: err;
 }
 
@@ -90,8 +99,7 @@ static int run_list(struct job *job, struct route_memory *memory)
 	err = list_decode(&job->request.transfer, home, memory, &list);
 	if (!err) {
 		/* The entries have their own errors. The first one's message goes along. */
-		int first = transfer_move(job, memory, list.ranges, list.count, TRANSFER_P2P,
-					  &caching_for_routes);
+		int first = move_requested(job, memory, list.ranges, list.count);
 
 		if (first)
 			error_copy(status->message, sizeof(status->message));

@@ -19,6 +19,7 @@ struct context *context_of(struct device *device)
 	context->device = device;
 	context->staging.limit = STAGING_POOL_SIZE / STAGING_SIZE;
 	context->p2p_staging.limit = P2P_THREADS;
+	context->resident_streams.limit = MAX_THREADS;
 	workqueue_init(&context->workers, "gpuiofs-worker", MAX_WORKERS, device->numa_node);
 	if (atomic_compare_exchange_strong(slot, &other, context))
 		return context;

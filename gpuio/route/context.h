@@ -13,7 +13,7 @@
 struct context {
 	struct device *device;
 	struct workqueue workers;
-	struct pool staging, p2p_staging;
+	struct pool staging, p2p_staging, resident_streams;
 	struct ring_pool rings;
 	_Atomic uint64_t in_flight; /* bytes that all its transfers have on the link */
 

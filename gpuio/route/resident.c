@@ -1,6 +1,8 @@
-#include "gpuio/route/resident.h"
-
-#include "gpuio/util/base.h"
+/*
+ * The route "resident": copies within the GPU, out of a whole copy of the file. It has no file to
+ * read and no link to share, so it needs neither a plan nor the pipeline.
+ */
+#include "gpuio/route/context.h"
 
 /* Up to this, a pread() and a copy are over before the engine has said that its copy is current. */
 #define MAX_SMALL (64 * KIB)
@@ -8,24 +10,24 @@
 #define MAX_SHORT_RANGES 256
 #define MIN_MEAN_SIZE	 (16 * KIB)
 
-bool resident_pays(const struct range *ranges, size_t count)
+bool route_resident_pays(const struct range *ranges, size_t count)
 {
 	uint64_t bytes = 0;
 
 	for (size_t i = 0; i < count; i++)
-		bytes += ranges[i].error ? 0 : ranges[i].size;
+		bytes += ranges[i].size;
 	return bytes > MAX_SMALL && (count <= MAX_SHORT_RANGES || bytes / count >= MIN_MEAN_SIZE);
 }
 
 static uint64_t bytes_for(const struct resident_bytes *file, const struct range *range)
 {
-	if (range->error || range->offset >= file->size)
+	if (range->offset >= file->size)
 		return 0;
 	return MIN(range->size, file->size - range->offset);
 }
 
-uint64_t resident_measure(const struct resident_bytes *file, const struct range *ranges,
-			  size_t count)
+uint64_t route_resident_measure(const struct resident_bytes *file, const struct range *ranges,
+				size_t count)
 {
 	uint64_t bytes = 0;
 
@@ -53,20 +55,33 @@ static int copy_and_wait(const struct resident_bytes *file, struct device_stream
 	return err ?: late;
 }
 
-int resident_copy(const struct resident_bytes *file, struct range *ranges, size_t count)
+static int copy_on_own_stream(struct context *context, const struct resident_bytes *file,
+			      const struct range *ranges, size_t count)
 {
-	const struct device_ops *ops = file->device->ops;
 	struct device_stream *stream;
-	struct device_scope scope;
-	int err = ops->enter(file->device, &scope);
+	struct pool_item *item;
+	int err = pool_get(&context->resident_streams, true, &item);
 
 	if (err)
 		return err;
-	err = ops->stream_create(&stream);
-	if (!err) {
-		err = copy_and_wait(file, stream, ranges, count);
-		ops->stream_destroy(stream);
-	}
+	if (!item->memory && !(err = file->device->ops->stream_create(&stream)))
+		item->memory = stream;
+	if (!err)
+		err = copy_and_wait(file, item->memory, ranges, count);
+	pool_put(&context->resident_streams, item);
+	return err;
+}
+
+int route_resident_copy(const struct resident_bytes *file, struct range *ranges, size_t count)
+{
+	const struct device_ops *ops = file->device->ops;
+	struct context *context = context_of(file->device);
+	struct device_scope scope;
+	int err = context ? ops->enter(file->device, &scope) : out_of_memory();
+
+	if (err)
+		return err;
+	err = copy_on_own_stream(context, file, ranges, count);
 	ops->leave(&scope);
 	for (size_t i = 0; i < count && !err; i++)
 		ranges[i].done = bytes_for(file, &ranges[i]);

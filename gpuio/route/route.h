@@ -131,6 +131,23 @@ struct transfer {
  */
 int route_transfer(struct transfer *transfer);
 
+/* A whole file in GPU memory: the engine's copy, or the library's import of that. */
+struct resident_bytes {
+	struct device *device;
+	const char *start;
+	uint64_t size;
+};
+
+/* Whether copies within the GPU serve these ranges sooner than the page cache would. */
+bool route_resident_pays(const struct range *ranges, size_t count);
+
+/* How many bytes the file has for the ranges. */
+uint64_t route_resident_measure(const struct resident_bytes *file, const struct range *ranges,
+				size_t count);
+
+/* Copies those, and sets each range's done only on success. Nothing is in flight on return. */
+int route_resident_copy(const struct resident_bytes *file, struct range *ranges, size_t count);
+
 /* Call before the memory goes away, with no transfer running on it. */
 void route_memory_release(struct route_memory *memory);
 
