@@ -1,4 +1,4 @@
-"""load_file(..., shared=True)."""
+"""Loads from resident files, with and without shared=True."""
 
 import gc
 import io
@@ -7,7 +7,7 @@ import json
 import gpuiofs
 import pytest
 import torch
-from gpuiofs.safetensors import Split, load_file, save_file
+from gpuiofs.safetensors import Split, load_file, safe_open, save_file
 from harness import _library as lib
 
 pytestmark = pytest.mark.gpu
@@ -61,3 +61,23 @@ def test_a_misaligned_tensor_is_copied(directory):
     with pytest.warns(RuntimeWarning, match="private copy.*misaligned"):
         loaded = load_file(directory / "odd", "cuda", shared=True)
     assert (loaded["byte"].tolist(), (loaded["float"] * 2).tolist()) == ([7], [2, 4, 6])
+
+
+def test_an_ordinary_load_copies_from_the_resident_file(shared_mount, directory):
+    def resident_bytes_read():
+        return lib.route_names(lib.stats(shared_mount.path).route_bytes).get("resident", 0)
+
+    tensors = {str(i): torch.randn(2048, 4096) for i in range(3)}
+    path = directory / "model.safetensors"
+    save_file(tensors, path)
+    gpuiofs.warm(path, "auto")
+    before = resident_bytes_read()
+    loaded = load_file(path, "cuda")
+    assert resident_bytes_read() - before == sum(each.nbytes for each in tensors.values())
+    for name, tensor in tensors.items():
+        assert torch.equal(loaded[name].cpu(), tensor)
+        loaded[name].zero_()
+    with safe_open(path, "pt", "cuda") as file:
+        assert torch.equal(file.get_tensor("1").cpu(), tensors["1"])
+    assert resident_bytes_read() - before >= 4 * tensors["1"].nbytes
+    gpuiofs.evict(path)
