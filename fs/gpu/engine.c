@@ -5,6 +5,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "fs/gpu/resident_table.h"
+
 struct engine *engines;
 
 static pthread_cond_t engine_gone = PTHREAD_COND_INITIALIZER;
@@ -25,6 +27,8 @@ void engine_remove(struct engine *engine)
 	DL_DELETE(engines, engine);
 	close(engine->socket);
 	close(engine->wakeup);
+	if (engine->resident_table)
+		resident_table_detach(engine->credentials.uid, engine->resident_table);
 	free(engine->credentials.groups);
 	free(engine);
 	pthread_cond_broadcast(&engine_gone);

@@ -26,7 +26,8 @@ struct engine {
 	unsigned releases; /* those of the calls that give up a buffer */
 	unsigned warmings; /* and those that warm a file */
 	bool asked_to_warm;
-	uint64_t heard_at; /* its last reply, or the moment it was given work */
+	int resident_table; /* from resident_table_attach(); 0 until a GPU is first warmed */
+	uint64_t heard_at;  /* its last reply, or the moment it was given work */
 	uint64_t busy_at;
 	struct usage usage;
 

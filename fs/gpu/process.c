@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "fs/gpu/resident_table.h"
 #include "gpuio/protocol/message.h"
 #include "gpuio/util/prefix.h"
 #include "gpuio/util/thread.h"
@@ -47,7 +46,7 @@ static char **make_arguments(const struct credentials *credentials)
 }
 
 /* The environment is the daemon's: nothing of a client's reaches an engine. */
-static int spawn(char **argv, int socket, int lifeline, int table, pid_t *pid)
+static int spawn(char **argv, int socket, int lifeline, pid_t *pid)
 {
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
@@ -65,25 +64,11 @@ static int spawn(char **argv, int socket, int lifeline, int table, pid_t *pid)
 	posix_spawn_file_actions_init(&actions);
 	err = posix_spawn_file_actions_adddup2(&actions, socket, ENGINE_SOCKET) ?:
 	      posix_spawn_file_actions_adddup2(&actions, lifeline, ENGINE_LIFELINE) ?:
-	      posix_spawn_file_actions_adddup2(&actions, table, ENGINE_RESIDENT_TABLE) ?:
 	      posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) ?:
 	      posix_spawn(pid, program, &actions, &attributes, argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return err ? fail_because(-err, "cannot start %s", program) : 0;
-}
-
-static int spawn_with_table(char **argv, int socket, int lifeline, struct process *process)
-{
-	int err, table = resident_table_attach(process->uid);
-
-	if (table < 0)
-		return table;
-	err = spawn(argv, socket, lifeline, table, &process->pid);
-	close(table);
-	if (err)
-		resident_table_detach(process->uid);
-	return err;
 }
 
 int process_spawn(const struct credentials *credentials, int socket, struct process *out)
@@ -94,8 +79,7 @@ int process_spawn(const struct credentials *credentials, int socket, struct proc
 	if (pipe2(ends, O_CLOEXEC))
 		return fail_errno("cannot make a pipe");
 	argv = make_arguments(credentials);
-	out->uid = credentials->uid;
-	err = argv ? spawn_with_table(argv, socket, ends[1], out) : daemon_out_of_memory();
+	err = argv ? spawn(argv, socket, ends[1], &out->pid) : daemon_out_of_memory();
 	free(argv);
 	close(ends[1]);
 	if (err)
@@ -143,7 +127,6 @@ int process_end(struct process *process, uint64_t grace_ms, uint64_t *cpu_ns)
 	close(process->lifeline);
 	while (wait4(pid, &status, 0, &usage) < 0 && errno == EINTR)
 		;
-	resident_table_detach(process->uid);
 	*cpu_ns = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * NS_PER_S +
 		  (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * NS_PER_US;
 	return status;

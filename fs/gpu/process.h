@@ -9,7 +9,6 @@ int process_locate(void);
 
 struct process {
 	pid_t pid;
-	uid_t uid;
 	int lifeline; /* the read end of ENGINE_LIFELINE */
 };
 

@@ -131,10 +131,11 @@ int resident_table_attach(uid_t uid)
 	return ret;
 }
 
-void resident_table_detach(uid_t uid)
+void resident_table_detach(uid_t uid, int fd)
 {
 	struct table *table;
 
+	close(fd);
 	pthread_mutex_lock(&lock);
 	LL_SEARCH_SCALAR(tables, table, uid, uid);
 	if (table && !--table->engines)

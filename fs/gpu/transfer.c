@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "fs/gpu/registry.h"
+#include "fs/gpu/resident_table.h"
 #include "fs/gpu/stats.h"
 #include "fs/gpu/workers.h"
 #include "fs/guard.h"
@@ -105,6 +106,17 @@ static int describe_file(struct call *call)
 	return caller_write_limit(&call->caller, &request->write_limit);
 }
 
+/* With the lock held. An engine that keeps nothing on a GPU has no use for the table. */
+static int add_resident_table(struct call *call, struct engine *engine)
+{
+	int fd = engine->resident_table ?: resident_table_attach(engine->credentials.uid);
+
+	if (fd < 0)
+		return fd;
+	call->fds.fd[call->fds.count++] = engine->resident_table = fd;
+	return 0;
+}
+
 /* With the lock held. Sets the call's error if it fails. */
 static int submit(struct call *call, const struct credentials *opener)
 {
@@ -122,6 +134,8 @@ static int submit(struct call *call, const struct credentials *opener)
 	err = engine_admit(buffer->engine);
 	if (!err && opener && !credentials_equal(opener, &buffer->engine->credentials))
 		err = fail(-EXDEV, "this user's engine runs with other groups than the caller");
+	if (!err && call->request.type == REQUEST_WARM && !call->request.warm.pages)
+		err = add_resident_table(call, buffer->engine);
 	if (err)
 		call_set_error(call, err, GPUIOFS_ADVICE_LOCAL);
 	else

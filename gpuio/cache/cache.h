@@ -147,8 +147,8 @@ struct resident {
 	uint64_t asked_at;
 };
 
-/* Before any claim. @fd is the user's resident table, open for writing, and stays open. */
-int resident_table_init(int fd);
+/* Before each claim. Takes over @fd, the user's resident table, which is the same every time. */
+int resident_table_adopt(int fd);
 
 /*
  * Allocates an empty copy of the reader's file on each of @devices that has none; waits for those

@@ -1,19 +1,38 @@
 #include "gpuio/cache/resident_table.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "gpuio/util/error.h"
 #include "gpuio/util/resident_table.h"
 
-static int descriptor;
+static int descriptor = -1;
 static struct gpuiofs_resident_table *mapped;
 
-int resident_table_init(int fd)
+static int map_table(int fd)
 {
+	void *table = mmap(NULL, sizeof(*mapped), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (table == MAP_FAILED)
+		return fail_errno("the engine cannot map its resident table");
+	mapped = table;
 	descriptor = fd;
-	mapped = mmap(NULL, sizeof(*mapped), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	return mapped == MAP_FAILED ? fail_errno("the engine cannot map its resident table") : 0;
+	return 0;
+}
+
+int resident_table_adopt(int fd)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	int err;
+
+	pthread_mutex_lock(&lock);
+	err = mapped ? 0 : map_table(fd);
+	if (fd != descriptor)
+		close(fd);
+	pthread_mutex_unlock(&lock);
+	return err;
 }
 
 int resident_table_add(struct resident *resident, ino_t ino)

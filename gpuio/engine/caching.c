@@ -96,5 +96,5 @@ static void *keep_house(UNUSED void *arg)
 int caching_start(void)
 {
 	cache_init(&(struct cache_hooks){ has_writer, read_block, keep_waiting, job_send_log });
-	return resident_table_init(ENGINE_RESIDENT_TABLE) ?: thread_start(keep_house, NULL);
+	return thread_start(keep_house, NULL);
 }

@@ -89,9 +89,9 @@ static void prepare_process(void)
 	raise_limit(RLIMIT_FSIZE);
 	raise_limit(RLIMIT_MEMLOCK);
 	volunteer_for_oom_kill();
-	close_range(ENGINE_RESIDENT_TABLE + 1, ~0U, 0);
+	close_range(ENGINE_LIFELINE + 1, ~0U, 0);
 	/* A driver may run a program, which must not seem to be the engine. */
-	close_range(ENGINE_SOCKET, ENGINE_RESIDENT_TABLE, CLOSE_RANGE_CLOEXEC);
+	close_range(ENGINE_SOCKET, ENGINE_LIFELINE, CLOSE_RANGE_CLOEXEC);
 }
 
 int main(int argc, char **argv)

@@ -165,8 +165,10 @@ int warm_run(struct job *job)
 		if (!request->pages && devices[i] == device_host())
 			return fail(-EINVAL, "buffer %u is in host memory, and proves no GPU", i);
 	}
-	return request->pages ? warm_host(job, devices[0])
-			      : warm_gpus(job, devices, request->count);
+	if (request->pages)
+		return warm_host(job, devices[0]);
+	return resident_table_adopt(job->fds.fd[--job->fds.count])
+		       ?: warm_gpus(job, devices, request->count);
 }
 
 int warm_describe(struct job *job)

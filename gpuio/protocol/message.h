@@ -15,15 +15,13 @@
 #define ENGINE_SOCKET 3
 /* The write end of a pipe. Whatever may outlive the engine and touch a buffer must hold it open. */
 #define ENGINE_LIFELINE 4
-/* The user's resident table, open for writing; see gpuio/util/resident_table.h. */
-#define ENGINE_RESIDENT_TABLE 5
 
 enum request_type {
 	/* Each of these is answered by one REPLY_RESULT with its tag. */
 	REQUEST_IMPORT,	  /* descriptors: the pieces, then the fence if there is one */
 	REQUEST_RELEASE,  /* answered once no transfer uses the buffer and its import is closed */
 	REQUEST_TRANSFER, /* descriptors: the file, then the same with O_DIRECT if there is one */
-	REQUEST_WARM,	  /* likewise */
+	REQUEST_WARM,	  /* likewise, and then for GPU memory the resident table */
 	REQUEST_MAP,	  /* descriptors: the file, then the socket if there is one */
 	REQUEST_HELD,
 	REQUEST_EVICT,
