@@ -1,0 +1,3 @@
+# It links nothing else, so a policy that asks the system for anything does not build.
+add_executable(policy-table policy_table.c ${PROJECT_SOURCE_DIR}/gpuio/route/policy.c)
+set_target_properties(policy-table PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
