@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from harness import _library as lib
 from harness.commands import MIB, report
 from harness.gpu import needs_double
 from harness.library import settle
@@ -112,6 +113,17 @@ def test_every_form_shows_what_an_engine_pins_and_why(
     metrics = gpuiofs("stats", mount.path, "--prometheus").stdout
     assert f'uid="{engine["uid"]}",pin="{pin}",cause="{cause}"}} 1\n' in metrics
     assert f'gpuiofs_copy_bytes{{mountpoint="{mount.path}"}} {copied}\n' in metrics
+
+
+def test_every_form_shows_the_memory_that_only_a_view_holds(nvidia):
+    file, path = nvidia.file(os.urandom(4 * MIB)), nvidia.mount.path
+    nvidia.cleanup.callback(lib.call, "unmap", file.map("cuda:0").ptr)
+    gpuiofs("evict", file.path)
+    stats = report("stats", path)
+    assert (stats["resident_bytes"], stats["view_bytes"]) == (0, 4 * MIB)
+    assert "views alone hold 4.00 MiB" in gpuiofs("stats", path).stdout
+    metrics = gpuiofs("stats", path, "--prometheus").stdout
+    assert f'gpuiofs_view_bytes{{mountpoint="{path}"}} {4 * MIB}\n' in metrics
 
 
 def test_the_manual_lists_every_json_key(mount):

@@ -29,6 +29,13 @@ def test_files_stay_on_the_gpu_until_evicted(runtime, gpu_mount):
     assert held(gpu_mount) == [(str(second), 3 * MIB + 1, pci)]
 
 
+def test_load_reads_a_file_that_is_on_the_gpu_from_there(cuda, make_mount):
+    path = make_mount(env=cuda.env).create("file", os.urandom(16 * MIB))
+    gpuiofs("warm", path, "--device=cuda:0", env=cuda.env)
+    loaded = report("load", path, "--device=cuda:0", "--verify", env=cuda.env)
+    assert loaded["verified"] and loaded["routes"]["resident"] == 16 * MIB
+
+
 @needs_double
 def test_devices_are_listed_or_repeated_and_count_once(cuda, make_mount, scratch):
     mount = make_mount(env=cuda.env)

@@ -1,0 +1,132 @@
+"""No place of the cache serves bytes that the backing file no longer has, whoever wrote them."""
+
+import contextlib
+import ctypes
+import errno
+import mmap
+import os
+import subprocess
+
+import pytest
+from harness import _library as lib
+from harness._library import MIB
+from harness.library import fails, random_bytes, settle
+
+SIZE = MIB
+ROUTES = {"pages": "pagecache", "copies": "memory", "resident": "resident"}
+NOBODY = 65534
+
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+@contextlib.contextmanager
+def mapped(path):
+    """Yields a function that stores new bytes. The mapping outlives its descriptor."""
+    fd = os.open(path, os.O_RDWR)
+    address = libc.mmap(None, SIZE, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
+    os.close(fd)
+    # On tmpfs, a store to a page that was read first takes no fault, and so leaves ctime alone.
+    ctypes.string_at(address, SIZE)
+    try:
+        yield lambda: ctypes.memmove(address, random_bytes(SIZE), SIZE)
+    finally:
+        libc.munmap(address, SIZE)
+
+
+@pytest.fixture(params=["disk", "tmpfs"])
+def backing(request, scratch):
+    path = scratch / "store"
+    path.mkdir()
+    if request.param == "tmpfs":
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", path], check=True)
+        request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", path], check=True))
+    return path
+
+
+def keep(place, file):
+    file.warm(*["cuda:0"] * (place == "resident"))
+
+
+def read_current(file, buffer):
+    """Returns the routes."""
+    assert file.read(buffer.ptr, SIZE) == SIZE
+    routes = lib.report().routes
+    buffer.expect((0, file.backing.read_bytes()))
+    return routes
+
+
+def mount_with(nvidia, backing, place, options=""):
+    nvidia.remount(f"pin={'none' if place == 'resident' else place},{options}", backing=backing)
+
+
+@pytest.mark.parametrize("place", ROUTES)
+def test_stores_through_a_new_mapping_show(backing, nvidia, place):
+    """A read may come while the mapping lives, or only once it is gone, on either side."""
+    mount_with(nvidia, backing, place)
+    cases = [(side, during) for side in ("path", "backing") for during in (False, True)]
+    files = [nvidia.file(random_bytes(SIZE), name=str(i)) for i in range(len(cases))]
+    buffer = nvidia.buffer(SIZE)
+    for file, (side, during) in zip(files, cases, strict=True):
+        keep(place, file)
+        assert read_current(file, buffer) == {ROUTES[place]: SIZE}
+        with mapped(getattr(file, side)) as store:
+            for _ in range(2):
+                store()
+                if during:
+                    read_current(file, buffer)
+        read_current(file, buffer)
+
+
+@pytest.mark.parametrize("place", ROUTES)
+@pytest.mark.parametrize("options", ["", "nopassthrough"])
+def test_nothing_is_kept_of_a_file_that_has_had_a_writer_all_along(backing, nvidia, place, options):
+    """Its ctime is old, as during a long write, and further stores do not change it."""
+    mount_with(nvidia, backing, place, options)
+    files = {side: nvidia.file(bytes(SIZE), name=side) for side in ("path", "backing")}
+    buffer = nvidia.buffer(SIZE)
+    with contextlib.ExitStack() as mappings:
+        stores = [mappings.enter_context(mapped(getattr(f, side))) for side, f in files.items()]
+        for store in stores:
+            store()
+        for file in files.values():
+            file.path.read_bytes()
+            read_current(file, buffer)
+        for store, file in zip(stores, files.values(), strict=True):
+            settle(file.backing)
+            for _ in range(4):
+                assert read_current(file, buffer) == {"bounce": SIZE}
+                reasons = lib.report().reasons
+                store()
+            if place == "resident":
+                with fails(errno.EBUSY, "for writing"):
+                    keep(place, file)
+            else:
+                keep(place, file)
+                assert "file-changing" in reasons & lib.report().reasons
+        assert not nvidia.engine.pinned_bytes and not nvidia.engine.resident_bytes
+
+
+def read_often(runtime, directory, size):
+    """Returns the routes of the last read by descriptor and by name, and the latter's reasons."""
+    ptr, file = runtime.alloc(2 * size), lib.File(f"{directory}/file")
+    lib.call("buffer_register", ptr, 2 * size, 0)
+    for _ in range(4):
+        file.read(ptr, size)
+        routes = lib.report().routes
+        lib.read_files(directory, [("file", ptr + size, size, 0)], lib.REQUIRE_DAEMON)
+    return routes, lib.report().routes, lib.report().reasons
+
+
+def test_a_user_who_does_not_own_the_file_hears_of_its_writer(nvidia):
+    size = 8 * MIB
+    nvidia.remount("pin=copies")
+    file = nvidia.file(bytes(size))
+    with open(file.backing, "r+b"):
+        settle(file.backing)
+        *routes, reasons = nvidia.child(read_often, nvidia.mount.path, size, uid=NOBODY).result()
+    assert routes == [{"bounce": size}] * 2 and "file-changing" in reasons
+    *routes, _ = nvidia.child(read_often, nvidia.mount.path, size, uid=NOBODY).result()
+    assert routes == [{"memory": size}] * 2
