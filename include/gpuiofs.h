@@ -237,7 +237,8 @@ int gpuiofs_stream_submit(const struct gpuiofs_request *request, void *stream,
  * within the mount's resident_budget (-ENOSPC), until it is evicted, changes or has been unused for
  * resident_idle. The disk is read once. Reads into those GPUs then take GPUIOFS_ROUTE_RESIDENT
  * where that is quicker. With no device, or "host", this fills the page cache, and pins it if there
- * is a GPU. The file must be on a mount (-EOPNOTSUPP), and not open for writing (-EBUSY).
+ * is a GPU; if it could not be pinned, gpuiofs_last_report() has the reason. The file must be on a
+ * mount (-EOPNOTSUPP), and not open for writing (-EBUSY).
  */
 int gpuiofs_warm(struct gpuiofs_file *file, const char *const *devices, size_t count,
 		 unsigned flags);

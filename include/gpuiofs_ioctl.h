@@ -31,12 +31,12 @@ enum gpuiofs_reason {
 	GPUIOFS_REASON_UNSHAREABLE,	/* no other process can import such memory */
 	GPUIOFS_REASON_REFUSED,		/* the daemon cannot serve this process, GPU or name */
 	GPUIOFS_REASON_DAEMON_LOST,	/* it has died, or its engine keeps dying */
-	GPUIOFS_REASON_LOCAL,		/* only an engine pins the page cache */
+	GPUIOFS_REASON_LOCAL,		/* only an engine keeps files pinned */
 	GPUIOFS_REASON_HOST_BUFFER,	/* the CPU fills host memory */
 	GPUIOFS_REASON_NOT_CACHED,	/* not in the page cache */
 	GPUIOFS_REASON_FILE_CHANGING,	/* open for writing, or changed in the last two seconds */
 	GPUIOFS_REASON_PIN_BUDGET,	/* pin_budget is used up, or memory is short */
-	GPUIOFS_REASON_PIN_FAILED,	/* the runtime would not pin the page cache */
+	GPUIOFS_REASON_PIN_FAILED,	/* the runtime would not pin the file */
 	GPUIOFS_REASON_PIN_DEFERRED,	/* threads read it, and pinning follows */
 	GPUIOFS_REASON_NO_P2P,		/* this machine, mount or memory has none */
 	GPUIOFS_REASON_P2P_REFUSED,	/* by the vendor's driver, for this file */
@@ -291,7 +291,7 @@ struct gpuiofs_ioc_held {
 	uint32_t index;
 	uint32_t flags;
 	uint64_t size; /* out */
-	char pci[16];  /* out: the GPU; empty for pinned page cache */
+	char pci[16];  /* out: the GPU; empty for host memory */
 	uint64_t reserved[4];
 	char label[256]; /* out */
 	struct gpuiofs_ioc_status status;

@@ -1,4 +1,4 @@
-/* Whether a range of a file is in the page cache. These record no sentence. */
+/* Whether a range of a file is in the page cache. These record no error message. */
 #ifndef GPUIO_UTIL_CACHED_H
 #define GPUIO_UTIL_CACHED_H
 

@@ -1,6 +1,6 @@
 /*
- * Each thread's last failure as a sentence. A function that fails returns -errno, and the place
- * that knows the cause records it: `return fail(-EINVAL, "...")`. Callers pass the code on.
+ * Each thread's last failure as an error message. A function that fails returns -errno, and the
+ * place that knows the cause records it: `return fail(-EINVAL, "...")`. Callers pass the code on.
  */
 #ifndef GPUIO_UTIL_ERROR_H
 #define GPUIO_UTIL_ERROR_H
@@ -13,13 +13,13 @@
 /* The arguments may include error_text(). */
 void error_record(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Appends ": " and the description of @err, a negative errno, to the sentence. */
+/* Appends ": " and the description of @err, a negative errno, to the message. */
 void error_record_cause(int err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Valid until this thread's next failure. Empty before its first. */
 const char *error_text(void);
 
-/* Copies that sentence. Here as in recording, one that is too long loses its middle. */
+/* Copies that message. Here as in recording, one that is too long loses its middle. */
 void error_copy(char *out, size_t size);
 
 /* The last system call's failure as a negative number, never 0. */

@@ -48,7 +48,7 @@ struct outcome_counters {
 	} of[OUTCOMES];
 };
 
-/* A short fixed name, and a sentence. */
+/* A short fixed name, and a description. */
 const char *outcome_name(enum outcome outcome);
 const char *outcome_text(enum outcome outcome);
 

@@ -1,4 +1,5 @@
-/* Fixed-size packets with descriptors, over a SOCK_SEQPACKET socket. These record no sentence. */
+/* Fixed-size packets with descriptors, over a SOCK_SEQPACKET socket. These record no error message.
+ */
 #ifndef GPUIO_UTIL_PACKET_H
 #define GPUIO_UTIL_PACKET_H
 

@@ -1,4 +1,4 @@
-/* Sizes and times as people write them. These record no sentence. */
+/* Sizes and times as people write them. These record no error message. */
 #ifndef GPUIO_UTIL_QUANTITY_H
 #define GPUIO_UTIL_QUANTITY_H
 

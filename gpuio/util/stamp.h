@@ -8,7 +8,7 @@
  * Updates *@stamp, which is 0 or an earlier result for this file, to a number that any change to
  * the bytes will alter. @fd is open for reading only. -EBUSY if someone has the file open or mapped
  * for writing, or has only just changed it. -EOPNOTSUPP if its filesystem cannot tell, or will not
- * tell this user. Records no sentence.
+ * tell this user. Records no error message.
  */
 int stamp_update(int fd, uint64_t *stamp);
 

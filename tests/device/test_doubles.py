@@ -35,14 +35,14 @@ def child(runtime, code, *args, prefix=(), env=None):
 
 
 @contextlib.contextmanager
-def pinned_window(runtime, path):
+def pinned_mapping(runtime, path):
     size = ctypes.c_size_t(path.stat().st_size)
     with open(path) as file:
-        window = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), None)
-    runtime.pin(window, size.value, read_only=True)
-    yield window
-    runtime.unpin(window)
-    libc.munmap(ctypes.c_void_p(window), size)
+        mapping = libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), None)
+    runtime.pin(mapping, size.value, read_only=True)
+    yield mapping
+    runtime.unpin(mapping)
+    libc.munmap(ctypes.c_void_p(mapping), size)
 
 
 def through_gpu(runtime, src, size):
@@ -222,11 +222,11 @@ def punch_and_write(path):
 def test_a_pinned_page_sees_only_buffered_writes(runtime, scratch, change):
     path = scratch / "file"
     path.write_bytes(b"o" * STRETCH)
-    with pinned_window(runtime, path) as window:
-        assert through_gpu(runtime, window, STRETCH) == b"o" * STRETCH
+    with pinned_mapping(runtime, path) as mapping:
+        assert through_gpu(runtime, mapping, STRETCH) == b"o" * STRETCH
         change(path)
         assert path.read_bytes() == b"n" * STRETCH
-        assert (through_gpu(runtime, window, STRETCH) == b"n" * STRETCH) == (
+        assert (through_gpu(runtime, mapping, STRETCH) == b"n" * STRETCH) == (
             change is write_buffered
         )
 

@@ -118,8 +118,8 @@ class Flight:
 
     def finish(self):
         """Asserts that the call succeeds whole, and returns its report."""
-        result, report, sentence = self.call.result(PATIENCE)
-        assert result == report.done == self.repeats * SIZE, sentence
+        result, report, message = self.call.result(PATIENCE)
+        assert result == report.done == self.repeats * SIZE, message
         return report
 
 

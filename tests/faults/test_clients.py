@@ -89,7 +89,7 @@ def test_killed_clients_die_at_once_and_leave_nothing(bench):
         bench.make_pinnable(file)
     for _ in range(3):
         file.read(buffer.ptr, size)
-    assert not bench.runtime or wait_until(lambda: bench.engine.pinned_bytes == size, "a window")
+    assert not bench.runtime or wait_until(lambda: bench.engine.pinned_bytes == size, "a block")
     before, free = holdings(bench), hardware and free_gpu_memory(bench.runtime)
 
     breeder = bench.child(breed_victims, file.path, name, size, repeats, kills)

@@ -52,9 +52,9 @@ def test_otherwise_it_names_the_cause_and_the_buffer_is_left_alone(host, options
     # The engine is continued before it learns of the end, and might finish a shorter call.
     flight = Flight(host, file, buffer, repeats=4000)
     host.mount.kill(signum)
-    result, _, sentence = flight.call.result(PATIENCE)
+    result, _, message = flight.call.result(PATIENCE)
     buffer.clear()
-    assert result == -errno.ENOTCONN and "daemon of this mount has died" in sentence
+    assert result == -errno.ENOTCONN and "daemon of this mount has died" in message
     assert flight.engine.ends_within(PATIENCE)
     with fails(errno.ENOTCONN, "mount again"):
         file.read(buffer.ptr, SIZE)

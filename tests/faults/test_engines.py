@@ -119,9 +119,9 @@ def test_a_gpu_that_fails_everyone_is_an_error(nvidia):
         return lib.status("read", file.handle, ptr, 8 << 20, 0), lib.last_error()
 
     with nvidia.runtime.inject("dma", "fail", code=700, count=0):
-        result, sentence = nvidia.child(read, nvidia.mount.create("file", DATA)).result()
+        result, message = nvidia.child(read, nvidia.mount.create("file", DATA)).result()
     # The error sticks to the context, so any of the calls that follow the copy may report it.
-    assert result == -errno.EIO and "illegal memory access (CUDA error 700)" in sentence
+    assert result == -errno.EIO and "illegal memory access (CUDA error 700)" in message
     assert nvidia.stats.engine_failures == 3
 
 
@@ -275,7 +275,7 @@ def test_the_daemon_trusts_no_message_of_an_engine(host, scratch, lie, verdict):
 
 
 def registered_with_impostor(host, scratch, then):
-    """A file and a buffer id. The engine runs `then` on the next order, whose tag is `tag`."""
+    """A file and a buffer id. The engine runs `then` on the next request, whose tag is `tag`."""
     lie = f"line.send(reply(0, tag))\ntag = next_tag()\n{then}\nos._exit(0)"
     replace_engine(host, scratch, IMPOSTOR.format(python=sys.executable, lie=lie))
     file, memfd = host.file(DATA), lib.sealed_memfd(SIZE)
@@ -333,7 +333,7 @@ def register_with_ever_more_groups(path):
 
 def test_a_user_cannot_collect_engines_that_will_not_exit(host, scratch):
     path = replace_engine(host, scratch, LINGERER.format(python=sys.executable)).create("file")
-    count, error, sentence = host.child(register_with_ever_more_groups, path).result()
+    count, error, message = host.child(register_with_ever_more_groups, path).result()
     for engine in lib.engines(path):
         Process(host, engine.pid).signal(signal.SIGKILL)
-    assert (count, error) == (8, errno.EAGAIN) and "limit of 8 engines" in sentence
+    assert (count, error) == (8, errno.EAGAIN) and "limit of 8 engines" in message

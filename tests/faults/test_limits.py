@@ -42,8 +42,8 @@ def register_until_refused(path):
 def test_buffers(host):
     path = host.mount.create("file", DATA[:MIB])
     alice = host.child(register_until_refused, path, uid=ALICE)
-    count, error, sentence, read = alice.next()
-    assert (count, error, read) == (MAX_BUFFERS, errno.EMFILE, MIB) and str(count) in sentence
+    count, error, message, read = alice.next()
+    assert (count, error, read) == (MAX_BUFFERS, errno.EMFILE, MIB) and str(count) in message
     assert_bob_is_served(host, path)
     alice.process.kill()
     wait_until(lambda: not any(e.buffers or e.requests for e in lib.engines(path)), "the releases")
@@ -149,8 +149,8 @@ def test_descriptors_that_wait_for_an_engine_count_as_open_files(host):
     alice.next()
     Process(host, host.engine.pid).stop()
     alice.resume()
-    error, sentence = alice.next()
-    assert error == errno.EMFILE and "RLIMIT_NOFILE" in sentence
+    error, message = alice.next()
+    assert error == errno.EMFILE and "RLIMIT_NOFILE" in message
     assert_bob_is_served(host, path)
 
 
@@ -188,6 +188,6 @@ def register_as_many_users(path, count):
 
 def test_engines(host):
     path = host.mount.create("file", DATA[:MIB])
-    count, error, sentence = host.child(register_as_many_users, path, 200).result()
-    assert (count, error) == (MAX_ENGINES, errno.EUSERS) and str(MAX_ENGINES) in sentence
+    count, error, message = host.child(register_as_many_users, path, 200).result()
+    assert (count, error) == (MAX_ENGINES, errno.EUSERS) and str(MAX_ENGINES) in message
     assert run_as(BOB, path.read_bytes) == DATA[:MIB]

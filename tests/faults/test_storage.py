@@ -34,9 +34,9 @@ def test_a_file_may_be_replaced_deleted_or_truncated_in_mid_transfer(bench):
     flight = Flight(bench, cut, buffer)
     os.truncate(cut.backing, MIB + 1)
     flight.engine.signal(signal.SIGCONT)
-    result, _, sentence = flight.call.result(PATIENCE)
-    assert flight.repeats * (MIB + 1) <= result <= flight.repeats * SIZE, sentence
-    # A double spoils the whole of a copy from a window that has lost pages.
+    result, _, message = flight.call.result(PATIENCE)
+    assert flight.repeats * (MIB + 1) <= result <= flight.repeats * SIZE, message
+    # A double spoils the whole of a copy from a block that has lost pages.
     if not bench.runtime or MODE == "real":
         assert buffer.get(MIB + 1) == DATA[: MIB + 1]
     buffer.clear()

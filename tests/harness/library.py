@@ -26,7 +26,7 @@ def random_bytes(size, seed=None):
 
 
 def settle(path):
-    """Waits until the file is old enough to have windows."""
+    """Waits until the file is old enough to be cached."""
     time.sleep(max(0, os.stat(path).st_ctime + 2.05 - time.time()))
 
 
@@ -46,7 +46,7 @@ def kept_cached(path):
 
 @contextlib.contextmanager
 def fails(code, *words):
-    """The block raises that errno, with a sentence that has each of the words."""
+    """The block raises that errno, with an error message that has each of the words."""
     with pytest.raises(OSError) as caught:
         yield caught
     assert caught.value.errno == code, caught.value
@@ -196,7 +196,7 @@ class Bench:
         return file
 
     def make_pinnable(self, file):
-        """Keeps the file in the page cache, and waits until it may have windows."""
+        """Keeps the file in the page cache, and waits until it may be pinned."""
         self.cleanup.enter_context(kept_cached(file.backing))
         settle(file.backing)
 

@@ -1,4 +1,4 @@
-/* One client of the soak. Any failure ends the process with a sentence on stderr. */
+/* One client of the soak. Any failure ends the process with an error message on stderr. */
 #ifndef TESTS_SOAK_CLIENT_H
 #define TESTS_SOAK_CLIENT_H
 

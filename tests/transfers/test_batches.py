@@ -247,9 +247,9 @@ def test_a_long_name_leaves_room_for_the_cause(host, flags, skew):
     name, buffer = "x" * skew + "/".join(["\u6f22" * 80] * 10) + "x" * skew, host.buffer(8)
     _, results = lib.read_files(host.mount.path, [(name, buffer.ptr, 8, 0)], flags)
     assert results[0][0] == -errno.ENOENT
-    sentence = lib.raw.gpuiofs_last_error().decode()
-    assert sentence.startswith(f"cannot open {name[:9]}") and "..." in sentence
-    assert sentence.endswith(f"{name[-9:]}: No such file or directory")
+    message = lib.raw.gpuiofs_last_error().decode()
+    assert message.startswith(f"cannot open {name[:9]}") and "..." in message
+    assert message.endswith(f"{name[-9:]}: No such file or directory")
 
 
 def read_secrets(directory):

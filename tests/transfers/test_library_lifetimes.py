@@ -85,8 +85,8 @@ def test_the_last_hook_of_a_stream_transfer_is_told_the_cause(nvidia):
     with nvidia.runtime.inject("copy", code=1, pid=os.getpid()):
         lib.call("stream_submit", ctypes.byref(request), None, None, after)
     nvidia.runtime.sync()
-    ((result, sentence),) = told
-    assert result < 0 and "cannot queue a GPU copy" in sentence
+    ((result, message),) = told
+    assert result < 0 and "cannot queue a GPU copy" in message
     buffer.expect()
 
 

@@ -118,11 +118,11 @@ def test_a_first_transfer_that_breaks_off_is_not_believed(gpu):
 
 
 @needs_double
-@pytest.mark.parametrize("copy", ["check", "relay"])
+@pytest.mark.parametrize("copy", ["check", "staging"])
 def test_a_failed_copy_gets_a_new_engine(nvidia, copy):
     nvidia.runtime.enable_p2p(p2p_imports=copy == "check")
     file, buffer = cold(nvidia, flags=REQUIRE_P2P), nvidia.buffer(MIB)
-    if copy == "relay":
+    if copy == "staging":
         file.read(buffer.ptr, 4096)  # gets the check done
     with nvidia.runtime.inject("dma", code=700):
         assert file.read(buffer.ptr, MIB) == MIB == lib.report().daemon

@@ -119,9 +119,9 @@ def write_past_limit(path, raw):
 @pytest.mark.parametrize(("where", "raw"), [("path", False), ("path", True), ("backing", False)])
 def test_the_callers_file_size_limit_applies(host, where, raw):
     file = host.file(b"")
-    code, sentence, done = host.child(write_past_limit, getattr(file, where), raw).result()
+    code, message, done = host.child(write_past_limit, getattr(file, where), raw).result()
     assert (code, done, file.backing.stat().st_size) == (errno.EFBIG, 4000, 5000)
-    assert "file size limit" in sentence
+    assert "file size limit" in message
 
 
 def test_a_descriptor_that_cannot_write_at_an_offset_is_refused(host):

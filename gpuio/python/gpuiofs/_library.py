@@ -156,7 +156,7 @@ class Report:
     routes: dict[str, int]
     """Bytes by route."""
     reasons: dict[str, str]
-    """Why not the daemon or a better route: a sentence for each reason's name."""
+    """Why not the daemon or a better route: a description for each reason's name."""
 
 
 def last_report() -> Report:
