@@ -87,9 +87,13 @@ void cache_put(struct cache_block *block);
  * budget has no room, and with -EBUSY if the file has a writer.
  */
 
-/* The block with a hold, or NULL. A miss adds @size to what has been *@asked of the block. */
+/*
+ * The block with a hold, or NULL. A miss adds @size to what has been *@asked of the block, and says
+ * whether it has *@room without evicting another. *@pin_rate is how fast pinning has lately been,
+ * in bytes a nanosecond, or 0 if the block would be a copy.
+ */
 struct cache_block *cache_find(struct cache_reader *reader, uint64_t offset, uint64_t size,
-			       uint64_t *asked);
+			       uint64_t *asked, bool *room, unsigned *pin_rate);
 
 /* Pins or copies the block, unless it is there already, and gives it with a hold. */
 int cache_load(struct cache_reader *reader, uint64_t offset, struct cache_block **out);
@@ -105,12 +109,6 @@ void cache_load_deferred(void);
 
 /* Where the byte at that offset of the file lies, and which route that makes a copy of it. */
 char *cache_address(const struct cache_block *block, uint64_t offset, enum gpuiofs_route *route);
-
-/* Whether one more block fits without evicting another. */
-bool cache_has_room(void);
-
-/* How fast pinning has lately been, in bytes a nanosecond. 0 if the reader's file gets copies. */
-unsigned cache_pin_rate(const struct cache_reader *reader);
 
 /*
  * Warm files, which no budget evicts

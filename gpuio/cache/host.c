@@ -110,19 +110,22 @@ static void count_miss(struct cache_block *block, uint64_t size)
 }
 
 struct cache_block *cache_find(struct cache_reader *reader, uint64_t offset, uint64_t size,
-			       uint64_t *asked)
+			       uint64_t *asked, bool *room, unsigned *pin_rate)
 {
 	struct cache_block *block, *found = NULL;
 
-	*asked = 0;
 	table_lock();
 	if (get_block(reader, offset, &block)) {
-		/* A retired file has no blocks. */
+		*asked = *pin_rate = *room = 0; /* a retired file has no blocks */
 	} else if (block->state == BLOCK_READY) {
 		block_hold(found = block);
 	} else {
 		count_miss(block, size);
 		*asked = block->asked;
+		*room = could_fit(CACHE_BLOCK_SIZE, 0);
+		*pin_rate = choose_place(reader->file, reader->device) == &place_pages
+				    ? pages_rate()
+				    : 0;
 	}
 	table_unlock();
 	return found;
@@ -282,26 +285,6 @@ char *cache_address(const struct cache_block *block, uint64_t offset, enum gpuio
 {
 	*route = block->place->route;
 	return block->address + (offset - block->key.offset);
-}
-
-bool cache_has_room(void)
-{
-	bool room;
-
-	table_lock();
-	room = could_fit(CACHE_BLOCK_SIZE, 0);
-	table_unlock();
-	return room;
-}
-
-unsigned cache_pin_rate(const struct cache_reader *reader)
-{
-	bool pages;
-
-	table_lock();
-	pages = choose_place(reader->file, reader->device) == &place_pages;
-	table_unlock();
-	return pages ? pages_rate() : 0;
 }
 
 int cache_keep_warm(struct cache_block **blocks, size_t count, const char *label)

@@ -40,8 +40,6 @@ const struct route_cache caching_for_routes = {
 	.defer = cache_defer,
 	.address = cache_address,
 	.put = cache_put,
-	.has_room = cache_has_room,
-	.pin_rate = cache_pin_rate,
 };
 
 static bool has_writer(void *job, int fd)

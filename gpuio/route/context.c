@@ -1,5 +1,6 @@
 #include "gpuio/route/context.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "gpuio/route/policy.h"
@@ -20,6 +21,7 @@ struct context *context_of(struct device *device)
 	context->staging.limit = STAGING_POOL_SIZE / STAGING_SIZE;
 	context->p2p_staging.limit = P2P_THREADS;
 	context->resident_streams.limit = MAX_THREADS;
+	context->rings.limit = context->pipelines.limit = UINT_MAX;
 	workqueue_init(&context->workers, "gpuiofs-worker", MAX_WORKERS, device->numa_node);
 	if (atomic_compare_exchange_strong(slot, &other, context))
 		return context;
@@ -36,14 +38,14 @@ int context_get_staging(struct context *context, bool wait, struct pool_item **o
 
 	if (err)
 		return err;
-	if (!item->memory) {
-		item->memory = numa_map_huge(STAGING_SIZE, device->numa_node);
-		if (!item->memory) {
+	if (!item->object) {
+		item->object = numa_map_huge(STAGING_SIZE, device->numa_node);
+		if (!item->object) {
 			pool_put(&context->staging, item);
 			return fail(-ENOMEM, "out of memory for a bounce buffer");
 		}
 		staging_bytes += STAGING_SIZE;
-		if (device->ops->pin(item->memory, STAGING_SIZE, false))
+		if (device->ops->pin(item->object, STAGING_SIZE, false))
 			route_warn(&warned, "bounced copies will be slow");
 	}
 	*out = item;

@@ -14,12 +14,11 @@ struct context {
 	struct device *device;
 	struct workqueue workers;
 	struct pool staging, p2p_staging, resident_streams;
-	struct ring_pool rings;
+	struct pool rings, pipelines;
 	_Atomic uint64_t in_flight; /* bytes that all its transfers have on the link */
 
 	pthread_mutex_t attach_lock; /* held while memory is readied for P2P */
 	pthread_mutex_t lock;	     /* guards what follows */
-	struct pipeline *idle_pipelines;
 	struct p2p_pair *p2p_pairs;
 };
 

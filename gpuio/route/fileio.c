@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-#include <utlist.h>
 
 #include "gpuio/route/transfer.h"
 #include "gpuio/util/thread.h"
@@ -115,11 +114,6 @@ int fileio_read_cached(struct extent *extents, size_t count)
 	return 0;
 }
 
-struct ring {
-	struct io_uring uring;
-	struct ring *next;
-};
-
 static int lifeline = -1;
 
 void route_set_lifeline(int fd)
@@ -137,28 +131,23 @@ static int ring_open(struct io_uring *uring)
 	return err;
 }
 
-static struct ring *ring_get(struct ring_pool *pool)
+static struct io_uring *ring_create(void)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
-	struct ring *ring;
+	static atomic_bool unavailable;
+	struct io_uring *uring;
 	int err;
 
-	pthread_mutex_lock(&pool->lock);
-	ring = pool->idle;
-	if (ring)
-		LL_DELETE(pool->idle, ring);
-	pthread_mutex_unlock(&pool->lock);
-	if (ring || pool->unavailable)
-		return ring;
-
-	ring = malloc(sizeof(*ring));
-	err = ring ? ring_open(&ring->uring) : -ENOMEM;
+	if (unavailable)
+		return NULL;
+	uring = malloc(sizeof(*uring));
+	err = uring ? ring_open(uring) : -ENOMEM;
 	if (!err) {
-		io_uring_ring_dontfork(&ring->uring);
-		return ring;
+		io_uring_ring_dontfork(uring);
+		return uring;
 	}
-	free(ring);
-	pool->unavailable = err != -EMFILE && err != -ENFILE;
+	free(uring);
+	unavailable = err != -EMFILE && err != -ENFILE;
 	error_record_cause(err, "io_uring is unavailable");
 	route_warn(&warned, "threads will read and write instead");
 	return NULL;
@@ -201,25 +190,26 @@ static bool ring_run(struct io_uring *uring, bool write, struct extent *extents,
 	return submitted == queued;
 }
 
-bool fileio_queue(struct ring_pool *rings, bool write, struct extent *extents, size_t count)
+bool fileio_queue(struct pool *rings, bool write, struct extent *extents, size_t count)
 {
+	struct pool_item *item;
+	struct io_uring *uring;
 	size_t waiting = 0;
-	struct ring *ring;
+	bool has_ring;
 
 	for (size_t i = 0; i < count; i++)
 		waiting += suits_ring(&extents[i], write);
 	if (waiting < 2)
 		return true;
-	ring = ring_get(rings);
-	if (!ring)
+	if (pool_get(rings, true, &item))
 		return false;
-	if (ring_run(&ring->uring, write, extents, count)) {
-		pthread_mutex_lock(&rings->lock);
-		LL_PREPEND(rings->idle, ring);
-		pthread_mutex_unlock(&rings->lock);
-	} else {
-		io_uring_queue_exit(&ring->uring);
-		free(ring);
+	uring = item->object = item->object ?: ring_create();
+	has_ring = uring;
+	if (has_ring && !ring_run(uring, write, extents, count)) {
+		io_uring_queue_exit(uring);
+		free(uring);
+		item->object = NULL;
 	}
-	return true;
+	pool_put(rings, item);
+	return has_ring;
 }

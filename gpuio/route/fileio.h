@@ -2,11 +2,10 @@
 #ifndef GPUIO_ROUTE_FILEIO_H
 #define GPUIO_ROUTE_FILEIO_H
 
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "gpuio/route/pool.h"
 
 #define FILEIO_MAX_EXTENTS 128
 
@@ -29,13 +28,6 @@ struct extent {
 	bool finished;
 };
 
-/* io_uring instances, made on demand and kept for reuse. Zero it. */
-struct ring_pool {
-	pthread_mutex_t lock;
-	struct ring *idle;
-	atomic_bool unavailable;
-};
-
 /*
  * Reads the extents that are cached, up to the first that is not: -EAGAIN. Any other error means
  * that the filesystem cannot tell, or is for a blocking call to find again.
@@ -46,7 +38,7 @@ int fileio_read_cached(struct extent *extents, size_t count);
  * Gives the unfinished extents one try on a ring, all at once, where that is quicker than one by
  * one. False if it would have been, and there is no ring.
  */
-bool fileio_queue(struct ring_pool *rings, bool write, struct extent *extents, size_t count);
+bool fileio_queue(struct pool *rings, bool write, struct extent *extents, size_t count);
 
 /* Finishes one extent by blocking calls. None of these records an error message. */
 void fileio_finish(bool write, struct extent *extent);

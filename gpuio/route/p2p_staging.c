@@ -37,11 +37,11 @@ int p2p_staged_transfer(struct source *source, struct p2p_io *io)
 
 	if (err)
 		return err;
-	if (!item->memory && create(source->context->device->ops, &item->memory)) {
-		item->memory = NULL;
+	if (!item->object && create(source->context->device->ops, &item->object)) {
+		item->object = NULL;
 		err = -EOPNOTSUPP;
 	} else {
-		err = transfer_through(source, item->memory, io);
+		err = transfer_through(source, item->object, io);
 	}
 	pool_put(pool, item);
 	return err;

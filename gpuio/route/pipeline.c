@@ -25,6 +25,7 @@ struct pipeline {
 	struct context *context;
 	struct transfer *transfer;
 	struct device_scope scope;
+	struct pool_item *item; /* in which the context keeps it */
 
 	struct chunk *open; /* takes more spans */
 	struct fill_queue fills;
@@ -38,7 +39,6 @@ struct pipeline {
 	size_t staging_used;
 	uint64_t poll_until; /* 0 while chunks move */
 	bool napped, ran_dry;
-	struct pipeline *next;
 };
 
 static void complete(struct pipeline *pipeline, struct chunk *chunk)
@@ -204,7 +204,7 @@ static int open_chunk(struct pipeline *pipeline, struct source *source,
 	if (decision->staged) {
 		chunk->staging = pipeline->staging;
 		chunk->staging->holds++;
-		chunk->staged = (char *)chunk->staging->memory + pipeline->staging_used;
+		chunk->staged = (char *)chunk->staging->object + pipeline->staging_used;
 	}
 	source->holds++;
 	pipeline->chunks++;
@@ -283,16 +283,20 @@ uint64_t pipeline_backlog(const struct pipeline *pipeline)
 static struct pipeline *take_pipeline(struct context *context)
 {
 	struct pipeline *pipeline;
+	struct pool_item *item;
 
-	pthread_mutex_lock(&context->lock);
-	pipeline = context->idle_pipelines;
-	if (pipeline)
-		LL_DELETE(context->idle_pipelines, pipeline);
-	pthread_mutex_unlock(&context->lock);
-	if (!pipeline && (pipeline = calloc(1, sizeof(*pipeline)))) {
-		pipeline->context = pipeline->copies.context = context;
-		fill_queue_init(&pipeline->fills);
+	if (pool_get(&context->pipelines, true, &item))
+		return NULL;
+	if (item->object)
+		return item->object;
+	pipeline = item->object = calloc(1, sizeof(*pipeline));
+	if (!pipeline) {
+		pool_put(&context->pipelines, item);
+		return NULL;
 	}
+	pipeline->context = pipeline->copies.context = context;
+	pipeline->item = item;
+	fill_queue_init(&pipeline->fills);
 	return pipeline;
 }
 
@@ -328,7 +332,5 @@ void pipeline_put(struct pipeline *pipeline)
 	fill_queue_rest(&pipeline->fills);
 	drop_staging(pipeline);
 	context->device->ops->leave(&pipeline->scope);
-	pthread_mutex_lock(&context->lock);
-	LL_PREPEND(context->idle_pipelines, pipeline);
-	pthread_mutex_unlock(&context->lock);
+	pool_put(&context->pipelines, pipeline->item);
 }

@@ -10,6 +10,8 @@
 
 #include "gpuio/route/chunk.h"
 
+struct pipeline;
+
 /* Enters the context's device until pipeline_put(). */
 int pipeline_get(struct context *context, struct transfer *transfer, struct pipeline **out);
 

@@ -42,18 +42,6 @@ static void set_bound(struct plan *plan, enum bound bound)
 	plan->bound = bound;
 }
 
-static void ask_cache(struct source *source, const struct span *piece, struct facts *facts)
-{
-	const struct route_cache *cache = source->transfer->cache;
-
-	source->block = cache->find(source->reader, span_offset(piece), piece->size, &facts->asked);
-	facts->hit = source->block ? YES : NO;
-	if (!source->block) {
-		facts->room = cache->has_room();
-		facts->pin_rate = cache->pin_rate(source->reader);
-	}
-}
-
 static enum answer ask_pages(struct source *source, uint64_t offset, uint64_t size)
 {
 	return source_in_page_cache(source, offset, size) ? YES : NO;
@@ -80,7 +68,10 @@ static struct decision decide(struct plan *plan, const struct span *piece, struc
 			set_bound(plan, decision.bound);
 			return decision;
 		case ASK_CACHE:
-			ask_cache(source, piece, facts);
+			source->block = plan->transfer->cache->find(
+				source->reader, span_offset(piece), piece->size, &facts->asked,
+				&facts->room, &facts->pin_rate);
+			facts->hit = source->block ? YES : NO;
 			break;
 		case ASK_BLOCK_PAGES:
 			facts->in_page_cache = ask_pages(source, block, facts->block_size);

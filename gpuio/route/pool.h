@@ -1,4 +1,5 @@
-/* A bounded number of buffers, made on demand and kept. Those who wait are served in order. */
+/* Buffers, rings or the like, up to a limit, made on demand and kept. Waiters are served in order.
+ */
 #ifndef GPUIO_ROUTE_POOL_H
 #define GPUIO_ROUTE_POOL_H
 
@@ -7,7 +8,7 @@
 #include <stdbool.h>
 
 struct pool_item {
-	void *memory;	/* NULL in a new item; whoever gets it allocates that */
+	void *object;	/* NULL in a new item; whoever gets it makes that */
 	unsigned holds; /* only the thread that got it may add to these */
 	struct pool_item *next;
 };

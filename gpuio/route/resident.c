@@ -64,10 +64,10 @@ static int copy_on_own_stream(struct context *context, const struct resident_byt
 
 	if (err)
 		return err;
-	if (!item->memory && !(err = file->device->ops->stream_create(&stream)))
-		item->memory = stream;
+	if (!item->object && !(err = file->device->ops->stream_create(&stream)))
+		item->object = stream;
 	if (!err)
-		err = copy_and_wait(file, item->memory, ranges, count);
+		err = copy_and_wait(file, item->object, ranges, count);
 	pool_put(&context->resident_streams, item);
 	return err;
 }

@@ -55,14 +55,12 @@ struct route_cache {
 		    const struct stat *st, struct device *device, struct cache_reader **out);
 	void (*close)(struct cache_reader *reader);
 	struct cache_block *(*find)(struct cache_reader *reader, uint64_t offset, uint64_t size,
-				    uint64_t *asked);
+				    uint64_t *asked, bool *room, unsigned *pin_rate);
 	int (*load)(struct cache_reader *reader, uint64_t offset, struct cache_block **out);
 	int (*defer)(struct cache_reader *reader, uint64_t offset);
 	char *(*address)(const struct cache_block *block, uint64_t offset,
 			 enum gpuiofs_route *route);
 	void (*put)(struct cache_block *block);
-	bool (*has_room)(void);
-	unsigned (*pin_rate)(const struct cache_reader *reader);
 };
 
 /* The reasons for which the cache gave @err. */
