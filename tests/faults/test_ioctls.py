@@ -97,7 +97,7 @@ def test_a_call_of_another_number_size_or_direction_is_unknown(caller, change):
 def test_every_reserved_word_and_unknown_flag_is_refused(caller, name):
     kind = dict(lib.IOCTLS[name][1]._fields_)["reserved"]
     valid = {"hello": {"version": 1}, "warm": {"count": 1}, "map": {"runtime": 2}}.get(name, {})
-    has_status = name not in ("hello", "stamp")  # and flags
+    has_status = name not in ("hello", "stamp", "refresh")  # and flags
     for word in range(kind._length_):
         with fails(errno.EINVAL, "reserved" if has_status else ""):
             lib.ioctl(caller.fd, name, reserved=kind(*[0] * word, 1), **valid)

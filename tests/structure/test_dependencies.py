@@ -1,4 +1,4 @@
-"""The direction of dependencies: among folders by their includes, and among files by their calls."""
+"""The direction of dependencies: among folders by includes, and among files by calls."""
 
 import graphlib
 import re

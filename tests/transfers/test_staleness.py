@@ -100,7 +100,8 @@ def test_nothing_is_kept_of_a_file_that_has_had_a_writer_all_along(backing, nvid
                 assert read_current(file, buffer) == {"bounce": SIZE}
                 reasons = lib.report().reasons
                 store()
-            if place == "resident":
+            # Without passthrough, a mapping keeps its file open on the mount.
+            if place == "resident" or (options and file is files["path"]):
                 with fails(errno.EBUSY, "for writing"):
                     keep(place, file)
             else:
