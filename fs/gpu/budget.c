@@ -158,8 +158,7 @@ void budget_measure(void)
 		return;
 	ram = ram_measure();
 	gpu_lock();
-	/* The kernel counts pinned page cache as available, though it cannot reclaim it, but not
-	 * copies. */
+	/* The kernel counts pinned page cache as available, and so copies must count too. */
 	DL_FOREACH(engines, engine)
 		ram.available += credible(engine, engine->usage.copy_bytes);
 	ceiling = align_down(less(ram.available, ram.total / 10), CEILING_UNIT);

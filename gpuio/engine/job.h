@@ -39,8 +39,7 @@ static inline int job_advise(struct job *job, enum gpuiofs_advice advice, int er
 	return err;
 }
 
-/* These ask the daemon about a file of the job, one question at a time. The first is route_file's.
- */
+/* These ask the daemon about a file of the job, one at a time. The first is route_file's. */
 int job_ask_cached(struct transfer_control *control, int fd, uint64_t offset, uint64_t size);
 /* False also where the filesystem cannot tell. */
 bool job_has_writer(struct job *job, int fd);

@@ -36,8 +36,7 @@ static bool bounce_add(struct chunk *chunk, struct span *span)
 	uint64_t offset = span_offset(span), block = segment.direct ? source->file.align.file : 1;
 	uint64_t in_place, start = chunk->used, end;
 
-	/* Cut on the file's own boundaries, so that an odd start does not make every segment odd.
-	 */
+	/* Cut on the file's boundaries, or an odd start would make every segment odd. */
 	if (offset % block + span->size > decision->slice_size)
 		segment.span.size = decision->slice_size - offset % decision->slice_size;
 	in_place = segment.direct ? fit_direct(source, &segment) : segment.span.size;
@@ -133,8 +132,9 @@ static void settle(struct source *source, struct segment *segment, const struct 
 }
 
 /*
- * A GPU reads from the processors' shared cache several times as fast as from one core's own, above
- * all if that core has gone idle. The instruction is a hint, which other processors ignore.
+ * A GPU reads from the processors' shared cache several times as fast as from the own cache of a
+ * core that has gone idle. This doubles a fill's CPU time, so it pays only where workers have time
+ * to spare. The instruction is a hint, which other processors ignore.
  */
 static void demote(UNUSED const char *ptr, UNUSED size_t size)
 {
@@ -144,13 +144,21 @@ static void demote(UNUSED const char *ptr, UNUSED size_t size)
 #endif
 }
 
-void bounce_move(struct source *source, struct segment *segments, const int *fds, unsigned count)
+/* Threads may overwrite each other's samples, of which there are plenty. */
+static void note_rate(struct context *context, uint64_t size, uint64_t began)
 {
+	uint64_t rate = size * NS_PER_US / (now_ns() - began + 1);
+
+	context->fill_rate = (context->fill_rate * UINT64_C(15) + rate) / 16;
+}
+
+void bounce_move(struct chunk *chunk, struct segment *segments, const int *fds, unsigned count)
+{
+	struct source *source = chunk->source;
 	struct extent extents[CHUNK_SEGMENTS];
 	uint8_t extent_index[CHUNK_SEGMENTS];
 	unsigned used = 0;
-	bool for_gpu = !transfer_writes(source->transfer) && !transfer_on_host(source->transfer);
-	uint64_t moved = 0;
+	uint64_t moved = 0, began;
 
 	for (unsigned i = 0; i < count; i++) {
 		if (!segments[i].span.size)
@@ -164,11 +172,14 @@ void bounce_move(struct source *source, struct segment *segments, const int *fds
 	}
 	if (!used)
 		return;
+	began = chunk->decision.admission == ADMIT_LATER ? now_ns() : 0;
 	run_io(source, extents, used);
+	if (began && used == 1)
+		note_rate(source->context, extents->done, began);
 	for (unsigned i = 0; i < count; i++) {
 		if (segments[i].span.size)
 			settle(source, &segments[i], &extents[extent_index[i]]);
-		if (for_gpu && !segments[i].direct)
+		if (chunk->decision.demotes)
 			demote(segments[i].host, segments[i].span.size);
 		moved += segments[i].span.size;
 	}
@@ -185,7 +196,7 @@ static void bounce_fill(struct chunk *chunk, struct segment *segments, unsigned 
 		if (!transfer_wants(source->transfer, &segments[i].span))
 			segments[i].span.size = 0;
 	}
-	bounce_move(source, segments, fds, count);
+	bounce_move(chunk, segments, fds, count);
 	if (chunk->rest.size && segments + count == chunk->segments + chunk->count &&
 	    transfer_wants(source->transfer, &chunk->rest))
 		source_hand_back(source, chunk->rest);

@@ -1,5 +1,4 @@
-/* The bounce route: the CPU reads or writes, in a staging buffer unless the memory is the host's.
- */
+/* The bounce route: the CPU reads or writes, in a staging buffer unless it is host memory. */
 #ifndef GPUIO_ROUTE_BOUNCE_H
 #define GPUIO_ROUTE_BOUNCE_H
 
@@ -9,6 +8,6 @@
  * Does the I/O of @segments, each on its descriptor in @fds, and shortens each to what it moved.
  * Neighbours in the file become one read or write.
  */
-void bounce_move(struct source *source, struct segment *segments, const int *fds, unsigned count);
+void bounce_move(struct chunk *chunk, struct segment *segments, const int *fds, unsigned count);
 
 #endif

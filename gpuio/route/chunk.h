@@ -35,8 +35,7 @@ struct chunk {
 };
 
 struct route {
-	/* Moves the front of @span into the chunk. False if none fits, which an empty one may not
-	 * be. */
+	/* Moves the front of @span into the chunk. False if none fits; an empty chunk has room. */
 	bool (*add)(struct chunk *chunk, struct span *span);
 	/*
 	 * Optional. Does the file I/O of some segments, on any thread, and shortens each to what it

@@ -16,6 +16,7 @@ struct context {
 	struct pool staging, p2p_staging, resident_streams;
 	struct pool rings, pipelines;
 	_Atomic uint64_t in_flight; /* bytes that all its transfers have on the link */
+	atomic_uint fill_rate;	    /* as in struct facts */
 
 	pthread_mutex_t attach_lock; /* held while memory is readied for P2P */
 	pthread_mutex_t lock;	     /* guards what follows */

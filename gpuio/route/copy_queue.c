@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#define BATCH_SIZE (16 * MIB)
+#define MAX_BATCH_SIZE (16 * MIB)
 /* A wait for no more than this is over sooner than a sleeper would wake. */
 #define SHORT_SIZE (4 * MIB)
 /* Half of what a block takes on a PCIe 5 link. A faster link shortens it. */
@@ -91,9 +91,9 @@ static void check(struct copy_queue *queue, struct copy_batch *batch, int err)
 		transfer_copied(queue->transfer, ops->stream_wait(batch->stream));
 }
 
-bool copy_queue_has_room(const struct copy_queue *queue, uint64_t limit)
+bool copy_queue_has_room(const struct copy_queue *queue)
 {
-	return queue->closed - queue->reaped < COPY_BATCHES && queue->bytes <= limit;
+	return queue->closed - queue->reaped < COPY_BATCHES && queue->bytes <= queue->limit;
 }
 
 void copy_queue_submit(struct copy_queue *queue, struct chunk *chunk)
@@ -107,7 +107,7 @@ void copy_queue_submit(struct copy_queue *queue, struct chunk *chunk)
 	batch->bytes += chunk->used;
 	queue->bytes += chunk->used;
 	queue->context->in_flight += chunk->used;
-	if (batch->bytes >= BATCH_SIZE)
+	if (batch->bytes >= MIN(queue->limit / 4, MAX_BATCH_SIZE))
 		copy_queue_flush(queue);
 }
 
@@ -173,5 +173,5 @@ uint64_t copy_queue_nap_ns(struct copy_queue *queue, bool ran_dry)
 
 bool copy_queue_shares_link(const struct copy_queue *queue)
 {
-	return queue->context->in_flight - queue->bytes >= BUSY_LINK;
+	return queue->bytes >= MIN_LARGE && queue->context->in_flight - queue->bytes >= BUSY_LINK;
 }

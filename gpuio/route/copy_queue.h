@@ -24,6 +24,7 @@ struct copy_batch {
 struct copy_queue {
 	struct context *context;
 	struct transfer *transfer;
+	uint64_t limit; /* the most bytes that should be ahead of a new chunk; it may change */
 
 	struct copy_batch batches[COPY_BATCHES];
 	unsigned closed, reaped; /* batches so far; the next after the closed ones takes chunks */
@@ -37,8 +38,8 @@ static inline bool copy_queue_is_empty(const struct copy_queue *queue)
 	       !queue->batches[queue->closed % COPY_BATCHES].chunks;
 }
 
-/* Whether a chunk may be submitted, given that at most @limit bytes should be ahead of it. */
-bool copy_queue_has_room(const struct copy_queue *queue, uint64_t limit);
+/* Whether a chunk may be submitted. */
+bool copy_queue_has_room(const struct copy_queue *queue);
 
 /* Queues the chunk's copies. Neighbours, and segments at even steps, become one copy. */
 void copy_queue_submit(struct copy_queue *queue, struct chunk *chunk);
@@ -55,7 +56,7 @@ struct chunk *copy_queue_reap_short(struct copy_queue *queue);
 /* How long to sleep before reaping again. @ran_dry says that the last such sleep was too long. */
 uint64_t copy_queue_nap_ns(struct copy_queue *queue, bool ran_dry);
 
-/* Whether other transfers keep the link busy while this one sleeps. */
+/* Whether others keep the link busy while this transfer sleeps, and it is not a small read. */
 bool copy_queue_shares_link(const struct copy_queue *queue);
 
 #endif

@@ -143,7 +143,7 @@ static void named_fill(struct chunk *chunk, struct segment *segments, unsigned c
 			if (fds[open] == -EAGAIN)
 				break;
 		}
-		bounce_move(directory, segments, fds, open);
+		bounce_move(chunk, segments, fds, open);
 		for (unsigned i = 0; i < open; i++)
 			if (fds[i] >= 0)
 				close(fds[i]);

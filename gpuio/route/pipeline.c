@@ -33,7 +33,7 @@ struct pipeline {
 	struct copy_queue copies;
 	struct chunk *spare;
 	unsigned chunks; /* in all stages */
-	uint64_t backlog, in_flight_limit;
+	uint64_t backlog;
 
 	struct pool_item *staging; /* from which chunks are being cut, or NULL */
 	size_t staging_used;
@@ -107,7 +107,7 @@ static bool advance(struct pipeline *pipeline)
 		/* A write's fill waits for its own copy alone. */
 		if (transfer_writes(pipeline->transfer))
 			copy_queue_flush(copies);
-		if (!copy_queue_has_room(copies, pipeline->in_flight_limit))
+		if (!copy_queue_has_room(copies))
 			break;
 		DL_DELETE(pipeline->to_copy, chunk);
 		if (!transfer_writes(pipeline->transfer))
@@ -220,7 +220,7 @@ static void close_chunk(struct pipeline *pipeline)
 
 	pipeline->open = NULL;
 	pipeline->backlog += chunk->used;
-	pipeline->in_flight_limit = chunk->decision.in_flight;
+	pipeline->copies.limit = chunk->decision.in_flight;
 	if (chunk->staging)
 		pipeline->staging_used += chunk->used;
 	if (transfer_writes(pipeline->transfer) && needs_copy(pipeline, chunk))

@@ -55,6 +55,7 @@ static struct decision decide(struct plan *plan, const struct span *piece, struc
 
 	for (int bound = BOUND_NONE + 1; bound < BOUNDS; bound++)
 		facts->others[bound] = running[bound] - (bound == (int)plan->bound);
+	facts->fill_rate = source->context->fill_rate;
 	facts->backlog = pipeline_backlog(plan->pipeline);
 	facts->size = piece->size;
 	facts->range_size = range->size;

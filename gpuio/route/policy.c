@@ -8,6 +8,10 @@
 /* What one thread bounces, and what the link takes, in bytes a nanosecond. */
 #define THREAD_RATE 3
 #define LINK_RATE   45
+/* So many keep the link busy, and leave the owner a processor. */
+#define LINK_THREADS 14
+/* Where these bounce less than this, pinning beside them is quicker than they are alone. */
+#define MIN_UNSHARED_RATE 40
 /* A shorter read is over before pinning and bouncing side by side have got into their stride. */
 #define MIN_SHARED	      (256 * MIB)
 #define MIN_SHARED_PROCESSORS 4
@@ -23,6 +27,9 @@
 #define RANGES_PER_THREAD 64
 /* What opening and closing a file costs, in bytes. */
 #define OPEN_COST (32 * KIB)
+
+/* After so short a read, much of it lies in the caches of workers that have gone idle. */
+#define MAX_BURST (2 * ROUTE_BLOCK_SIZE)
 
 /* Shorter copies waste the link. */
 #define MIN_CHUNK (512 * KIB)
@@ -79,7 +86,8 @@ static void shape_write(const struct facts *facts, struct decision *out)
 {
 	out->threads = 1;
 	out->bound = facts->bytes > ONE_THREAD_COST ? BOUND_PROCESSORS : BOUND_NONE;
-	out->chunk_size = out->slice_size = out->backlog = BUFFERED_CHUNK;
+	out->chunk_size = part_of(facts->bytes, 64, MIB, BUFFERED_CHUNK);
+	out->slice_size = out->backlog = out->chunk_size;
 }
 
 /* Readahead follows each thread through a stripe. Interleaved, they would trip over its pages. */
@@ -102,7 +110,7 @@ static void shape_cached(const struct facts *facts, struct decision *out)
 	out->chunk_size = part_of(facts->bytes, 16, MIN_CHUNK, STAGING_SIZE);
 	if (cost <= ONE_THREAD_COST) {
 		out->threads = 1;
-		out->slice_size = out->chunk_size = facts->host ? MIB : MIN_CHUNK;
+		out->slice_size = out->chunk_size = MIB;
 		return;
 	}
 	/* Batches come in series. One processor is left to the daemon, which polls between them. */
@@ -115,6 +123,13 @@ static void shape_cached(const struct facts *facts, struct decision *out)
 	out->slice_size =
 		part_of(cost, 8 * out->threads, MIN_SLICE, MIN(MAX_SLICE, out->chunk_size));
 	out->backlog = (uint64_t)out->threads * 3 * MAX_SLICE;
+	out->demotes = !facts->host && out->threads > MIN_THREADS && facts->bytes <= MAX_BURST;
+	if (facts->host || facts->bytes <= MAX_BURST)
+		return;
+	/* Memory bounds a long read, unless what is staged stays in the shared cache. */
+	out->threads = MIN(out->threads, LINK_THREADS);
+	out->slice_size = MIN(out->slice_size, MAX_SLICE / 2);
+	out->backlog = (uint64_t)out->threads * 2 * MAX_SLICE;
 }
 
 static struct decision bounce(const struct facts *facts, uint64_t reasons)
@@ -219,6 +234,7 @@ static struct decision share_with_workers(const struct facts *facts)
 {
 	struct decision out = bounce_and_admit(facts);
 
+	out.demotes = true;
 	if (facts->backlog > out.backlog || facts->deferred >= MAX_DEFERRED)
 		out = from_cache(ADMIT_NOW);
 	out.backlog = out.in_flight = IN_FLIGHT_PINNING;
@@ -230,13 +246,15 @@ static struct decision admit_pages(const struct facts *facts)
 {
 	unsigned others = facts->others[BOUND_LINK] + facts->others[BOUND_PROCESSORS];
 	unsigned rate = facts->pin_rate / (others + 1);
+	bool threads_suffice = facts->processors >= LINK_THREADS &&
+			       facts->fill_rate * LINK_THREADS >= MIN_UNSHARED_RATE * NS_PER_US;
 
 	/* Unpinning another block first waits for all copies. */
 	if (!facts->room)
 		rate /= 2;
 	else if (!others && facts->dense && facts->bytes >= MIN_SHARED &&
 		 facts->processors >= MIN_SHARED_PROCESSORS)
-		return share_with_workers(facts);
+		return threads_suffice ? bounce_and_admit(facts) : share_with_workers(facts);
 	if (rate < MIN(facts->processors * THREAD_RATE, LINK_RATE))
 		return bounce_and_admit(facts);
 	return from_cache(ADMIT_NOW);

@@ -58,6 +58,7 @@ enum answer {
 
 struct facts {
 	unsigned processors;
+	uint64_t fill_rate; /* of one thread from the page cache, in bytes a microsecond; or 0 */
 	unsigned others[BOUNDS]; /* transfers running in this process */
 
 	/* The transfer, as far as it concerns one file. */
@@ -102,6 +103,7 @@ struct decision {
 	bool direct;	    /* their I/O bypasses the page cache */
 	bool waits;	    /* fills wait for storage, so the owner leaves them to workers */
 	bool brief;	    /* as in struct work */
+	bool demotes;	    /* fills push their bytes out of the core's own cache */
 	unsigned threads;   /* that fill at once, the owner included */
 	size_t chunk_size;  /* what is copied at once */
 	size_t slice_size;  /* what a thread takes of a chunk at a time */

@@ -22,8 +22,7 @@
 /* A second change within one tick of the kernel's clock may leave ctime alone. */
 #define TICK_NS (20 * NS_PER_MS)
 
-/* On tmpfs a store may leave ctime alone. Stacked and remote filesystems do not know all writers.
- */
+/* On tmpfs a store may leave ctime alone. Stacked and remote filesystems miss some writers. */
 static bool stamps_every_change(int fd)
 {
 	struct statfs fs;

@@ -17,6 +17,7 @@ DATA = random_bytes(3 * BLOCK + 9 * MIB + 5)
 NOBODY = 65534
 FEW = {"GPUIOFS_TEST_PROCESSORS": "0"}  # so that pinning is never put off
 MANY = {"GPUIOFS_TEST_PROCESSORS": "16"}
+SEVERAL = {"GPUIOFS_TEST_PROCESSORS": "13"}  # too few to fill the link alone, however quick
 
 
 @pytest.fixture
@@ -235,7 +236,7 @@ def test_with_processors_to_spare_a_first_read_is_pinned_afterwards(gpu):
 
 def long_read(gpu, options="", copies=3):
     """A file that is long enough for its first read to be assisted, and a buffer for it."""
-    gpu.remount(options, MANY)
+    gpu.remount(options, SEVERAL)
     data = DATA * copies
     file, buffer = cached_file(gpu, data), gpu.buffer(len(data))
     return file, buffer, data

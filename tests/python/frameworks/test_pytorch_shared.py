@@ -70,7 +70,7 @@ def test_an_ordinary_load_copies_from_the_resident_file(shared_mount, directory)
     tensors = {str(i): torch.randn(2048, 4096) for i in range(3)}
     path = directory / "model.safetensors"
     save_file(tensors, path)
-    gpuiofs.warm(path, "auto")
+    gpuiofs.warm(path, "cuda:0")
     before = resident_bytes_read()
     loaded = load_file(path, "cuda")
     assert resident_bytes_read() - before == sum(each.nbytes for each in tensors.values())
