@@ -238,7 +238,7 @@ int gpuiofs_stream_submit(const struct gpuiofs_request *request, void *stream,
  * resident_idle. The disk is read once. Reads into those GPUs then take GPUIOFS_ROUTE_RESIDENT
  * where that is quicker. With no device, or "host", this fills the page cache, and pins it if there
  * is a GPU; if it could not be pinned, gpuiofs_last_report() has the reason. The file must be on a
- * mount (-EOPNOTSUPP), and not open for writing (-EBUSY).
+ * mount (-EOPNOTSUPP), and not open for writing there (-EBUSY), nor for a GPU anywhere else.
  */
 int gpuiofs_warm(struct gpuiofs_file *file, const char *const *devices, size_t count,
 		 unsigned flags);

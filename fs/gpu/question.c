@@ -21,15 +21,15 @@ static int examine(int fd, const struct reply *question)
 	return cached_query(fd, question->offset, question->size);
 }
 
+/* By mount: on Btrfs and overlayfs, a file may have another device than its directory. */
 static bool is_file_beside(int fd, int directory)
 {
 	int flags = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
 	struct statx file, parent;
 
-	return !statx(fd, "", flags, STATX_TYPE, &file) && S_ISREG(file.stx_mode) &&
-	       !statx(directory, "", flags, 0, &parent) &&
-	       file.stx_dev_major == parent.stx_dev_major &&
-	       file.stx_dev_minor == parent.stx_dev_minor;
+	return !statx(fd, "", flags, STATX_TYPE | STATX_MNT_ID, &file) && S_ISREG(file.stx_mode) &&
+	       !statx(directory, "", flags, STATX_MNT_ID, &parent) &&
+	       file.stx_mask & STATX_MNT_ID && file.stx_mnt_id == parent.stx_mnt_id;
 }
 
 /* A file that the engine has opened by name. It is looked at before it is opened here. */

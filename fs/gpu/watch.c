@@ -62,11 +62,13 @@ static bool is_use(const struct call *call)
 static struct call *note_reply(struct engine *engine, const struct reply *reply)
 {
 	struct call *call = NULL;
-	bool warm_changed;
+	bool warm_changed = false;
 
 	gpu_lock();
-	warm_changed = engine->usage.warm_bytes != reply->usage.warm_bytes;
-	engine->usage = reply->usage;
+	if (reply->usage.serial >= engine->usage.serial) {
+		warm_changed = engine->usage.warm_bytes != reply->usage.warm_bytes;
+		engine->usage = reply->usage;
+	}
 	if (!engine->leaving)
 		engine->heard_at = now_ns();
 	if (reply->type == REPLY_RESULT && (call = engine_find_call(engine, reply->tag)))

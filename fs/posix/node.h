@@ -38,8 +38,7 @@ struct node {
 	atomic_uint opens, writers;
 	int backing_id; /* for passthrough, or 0 */
 
-	/* mapping.c: the opens that allow a writable mapping, and how many of them have none left
-	 */
+	/* mapping.c: the opens that allow a writable mapping, and how many have none left */
 	_Atomic uint64_t mappable_opens, unmapped_opens;
 	_Atomic uint64_t mapping_checked_ns;
 

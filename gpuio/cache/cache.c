@@ -27,6 +27,7 @@ struct cache_usage cache_usage(void)
 	struct cache_usage usage;
 
 	table_lock();
+	table.usage.serial++;
 	usage = table.usage;
 	table_unlock();
 	return usage;

@@ -20,8 +20,8 @@
 
 /* What the cache needs of the engine. A @job is a reader's, or NULL for the cache's own work. */
 struct cache_hooks {
-	/* Whether anyone is known to have the file open or mapped for writing. */
-	bool (*has_writer)(void *job, int fd);
+	/* -EBUSY if anyone is known to have the file open or mapped for writing. It may fail. */
+	int (*check_no_writer)(void *job, int fd);
 	/* Reads exactly @size bytes into host memory, by @device's workers. */
 	int (*read)(void *job, int fd, uint64_t offset, char *ptr, size_t size,
 		    struct device *device);
@@ -40,6 +40,7 @@ struct cache_config {
 };
 
 struct cache_usage {
+	uint64_t serial; /* grows with each that is taken */
 	uint64_t pinned_bytes, copy_bytes, warm_bytes, resident_bytes;
 	uint64_t warm_files, open_files;
 	enum gpuiofs_pin pin;

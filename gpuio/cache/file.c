@@ -68,20 +68,23 @@ static bool can_map(int fd)
 	return map != MAP_FAILED && !munmap(map, 1);
 }
 
-/* With the lock held. A writer that has left ends the watch before it stops counting as one. */
-static bool watch_holds(struct cache_file *file, void *job, int fd)
+/*
+ * With the lock held. -EBUSY if a watched file may have been written. A writer that has left ends
+ * the watch before it stops counting as one.
+ */
+static int check_watch(struct cache_file *file, void *job, int fd)
 {
-	bool written = false;
+	int err = 0;
 
 	/* Pinned pages show every store by themselves. */
 	if (!file->watch || !file->snapshots || file->retired)
-		return true;
+		return 0;
 	if (job) {
 		table_unlock();
-		written = table.hooks.has_writer(job, fd);
+		err = table.hooks.check_no_writer(job, fd);
 		table_lock();
 	}
-	return !written && !file->retired && version_watch_holds(file->fd, file->watch);
+	return err ?: !file->retired && version_watch_holds(file->fd, file->watch) ? 0 : -EBUSY;
 }
 
 int cache_open(void *job, int fd, const struct stat *st, struct device *device, bool warming,
@@ -95,9 +98,14 @@ int cache_open(void *job, int fd, const struct stat *st, struct device *device, 
 	if (!reader)
 		return out_of_memory();
 	table_lock();
-	while (!(fresh = get_current(st, settled, &file)) && !watch_holds(file, job, fd)) {
-		file_retire(file);
-		file_release(file);
+	while (!(fresh = get_current(st, settled, &file))) {
+		fresh = check_watch(file, job, fd);
+		if (fresh == -EBUSY)
+			file_retire(file);
+		if (fresh)
+			file_release(file);
+		if (fresh != -EBUSY)
+			break;
 	}
 	if (fresh >= 0)
 		file->readers++;
@@ -136,10 +144,10 @@ static bool evict_a_file(const struct cache_file *but)
 	return block;
 }
 
-/* With the lock held. Gives the file a descriptor, and a watch if it @needs_watch. */
-static int keep_open(struct cache_file *file, int source, bool needs_watch, bool may_evict)
+/* With the lock held. Gives the file a descriptor. */
+static int keep_open(struct cache_file *file, int source, bool may_evict)
 {
-	int fd, watch;
+	int fd;
 
 	do {
 		if (file->fd >= 0 || file->retired)
@@ -153,10 +161,18 @@ static int keep_open(struct cache_file *file, int source, bool needs_watch, bool
 	table.usage.open_files++;
 	DL_DELETE(table.remembered, file);
 	DL_APPEND(table.open, file);
-	watch = needs_watch ? version_watch(fd) : 0;
-	file->watch = MAX(watch, 0);
+	return 0;
+}
+
+/* With the lock held. A watch that has ended may begin again until it guards a snapshot. */
+static int keep_watched(struct cache_file *file)
+{
+	int watch = file->retired || file->snapshots ? file->watch : version_watch(file->fd);
+
 	if (watch < 0)
 		file_retire(file);
+	else
+		file->watch = watch;
 	return MIN(watch, 0);
 }
 
@@ -166,22 +182,25 @@ int file_vouch(struct cache_reader *reader, bool may_evict)
 	bool needs_watch;
 	int err;
 
-	if (file->vouched)
+	if (file->vouched && !reader->warming)
 		return 0;
 	needs_watch = version_needs_watch(reader->fd);
+	if (file->vouched && !needs_watch)
+		return 0;
 	table_lock();
-	err = keep_open(file, reader->fd, needs_watch, may_evict);
+	err = keep_open(file, reader->fd, may_evict) ?: needs_watch ? keep_watched(file) : 0;
 	table_unlock();
 	if (err)
 		return err;
-	if (!table.hooks.has_writer(reader->job, reader->fd)) {
+	err = table.hooks.check_no_writer(reader->job, reader->fd);
+	if (!err)
 		file->vouched = true;
-		return 0;
+	if (err == -EBUSY) {
+		table_lock();
+		file_retire(file);
+		table_unlock();
 	}
-	table_lock();
-	file_retire(file);
-	table_unlock();
-	return fail(-EBUSY, "the file is open or mapped for writing; close it everywhere first");
+	return err;
 }
 
 static bool is_closing(struct file_key key)
@@ -229,7 +248,7 @@ static void sweep_file(struct cache_file *file)
 	table_unlock();
 	current = !fstat(file->fd, &now) && version_matches(&file->version, &now);
 	table_lock();
-	if (!current || !watch_holds(file, NULL, -1) ||
+	if (!current || check_watch(file, NULL, -1) ||
 	    (!file->kept && !file->readers && now_ns() - file->used_at > LINGER_NS))
 		file_retire(file);
 	file_release(file);

@@ -73,6 +73,7 @@ int warm_on(const struct file *file, struct device **devices, size_t count, bool
 static int warm_named(const struct file *file, const char *const *names, size_t count)
 {
 	struct device *gpus[GPUIOFS_IOC_MAX_WARM_GPUS], *device;
+	struct gpuiofs_report host = { 0 }, report;
 	size_t gpu_count = 0;
 	bool pages = !count;
 	int err = 0;
@@ -94,7 +95,15 @@ static int warm_named(const struct file *file, const char *const *names, size_t 
 		err = (device ? 0 : device_parse("auto", &device))
 			      ?: warm_on(file, &device, 1, true);
 	}
-	return err || !gpu_count ? err : warm_on(file, gpus, gpu_count, false);
+	if (err || !gpu_count)
+		return err;
+	if (pages)
+		gpuiofs_last_report(&host);
+	err = warm_on(file, gpus, gpu_count, false);
+	gpuiofs_last_report(&report);
+	report.reasons |= host.reasons;
+	report_publish(&report);
+	return err;
 }
 
 int gpuiofs_warm(struct gpuiofs_file *file, const char *const *devices, size_t count,

@@ -6,6 +6,7 @@
 /* A pause of this length is not one between the calls of a loader. */
 #define IDLE_NS (20 * NS_PER_MS)
 
+/* NOLINTNEXTLINE(misc-redundant-expression): neither header may include the other */
 _Static_assert(CACHE_BLOCK_SIZE == ROUTE_BLOCK_SIZE, "a piece must lie within one cached block");
 
 static int refuse_changing(const struct stat *st)
@@ -42,9 +43,9 @@ const struct route_cache caching_for_routes = {
 	.put = cache_put,
 };
 
-static bool has_writer(void *job, int fd)
+static int check_no_writer(void *job, int fd)
 {
-	return job_has_writer(job, fd);
+	return job_check_no_writer(job, fd);
 }
 
 static int read_block(void *job, int fd, uint64_t offset, char *ptr, size_t size,
@@ -93,6 +94,7 @@ static void *keep_house(UNUSED void *arg)
 
 int caching_start(void)
 {
-	cache_init(&(struct cache_hooks){ has_writer, read_block, keep_waiting, job_send_log });
+	cache_init(
+		&(struct cache_hooks){ check_no_writer, read_block, keep_waiting, job_send_log });
 	return thread_start(keep_house, NULL);
 }

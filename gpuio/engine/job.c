@@ -18,6 +18,7 @@ static void send_reply(struct reply *reply)
 	struct cache_usage cache = cache_usage();
 
 	reply->usage = (struct usage){
+		.serial = cache.serial,
 		.pinned_bytes = cache.pinned_bytes,
 		.copy_bytes = cache.copy_bytes,
 		.warm_bytes = cache.warm_bytes,
@@ -62,13 +63,19 @@ int job_ask_cached(struct transfer_control *control, int fd, uint64_t offset, ui
 	return ask(container_of(control, struct job, control), question, fd);
 }
 
-bool job_has_writer(struct job *job, int fd)
+int job_check_no_writer(struct job *job, int fd)
 {
-	int answer = ask(job, (struct reply){ .type = REPLY_ASK_WRITERS }, fd);
+	int err = ask(job, (struct reply){ .type = REPLY_ASK_WRITERS }, fd);
 
-	if (answer == -EACCES)
-		answer = stamp_check_no_writer(fd);
-	return answer && answer != -EOPNOTSUPP;
+	if (err == -EACCES)
+		err = stamp_check_no_writer(fd);
+	if (err == -EBUSY)
+		return fail(err,
+			    "the file is open or mapped for writing; close it everywhere first");
+	/* The daemon knows the writers on its mount, but not of a file that was opened by name. */
+	if (!err || (err == -EOPNOTSUPP && job->request.transfer.shape != SHAPE_NAMES))
+		return 0;
+	return fail_because(err, "cannot tell whether the file has a writer");
 }
 
 void job_begin(struct job *job)

@@ -41,8 +41,8 @@ static inline int job_advise(struct job *job, enum gpuiofs_advice advice, int er
 
 /* These ask the daemon about a file of the job, one at a time. The first is route_file's. */
 int job_ask_cached(struct transfer_control *control, int fd, uint64_t offset, uint64_t size);
-/* False also where the filesystem cannot tell. */
-bool job_has_writer(struct job *job, int fd);
+/* As cache_hooks.check_no_writer. */
+int job_check_no_writer(struct job *job, int fd);
 
 /* Passes on a REQUEST_CANCEL or REQUEST_ANSWER. */
 void job_steer(const struct request *request);

@@ -49,10 +49,10 @@ static int get_resident(struct job *job, const struct stat *version, struct devi
 			bool wait, struct resident **out)
 {
 	struct cache_reader *reader;
-	int err;
+	int err = cache_open(job, job->fds.fd[0], version, device, false, &reader);
 
-	if (cache_open(job, job->fds.fd[0], version, device, false, &reader))
-		return -ENODATA;
+	if (err)
+		return err == -EINTR ? err : -ENODATA;
 	err = resident_get(reader, wait, out);
 	cache_close(reader);
 	return err;

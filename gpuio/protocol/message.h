@@ -120,6 +120,7 @@ enum reply_type {
 
 /* Every reply carries this. */
 struct usage {
+	uint64_t serial; /* replies overtake each other; the highest is the latest */
 	uint64_t pinned_bytes;
 	uint64_t copy_bytes; /* the part of pinned_bytes that is copies */
 	uint64_t warm_bytes; /* the part of pinned_bytes that is warm files' */

@@ -93,8 +93,9 @@ static void run_io(struct source *source, struct extent *extents, unsigned count
 	if (!queue && (count > 1 || transfer->flags & TRANSFER_NAMED)) {
 		int err = fileio_read_cached(extents, count);
 
-		if (err == -EAGAIN)
-			queue = source->cold = true;
+		queue = err == -EAGAIN;
+		if (queue)
+			source->cold = true;
 		else if (!err && !source->hot)
 			source->hot = true;
 	}

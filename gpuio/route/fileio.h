@@ -12,6 +12,9 @@
 struct extent {
 	int fd;
 	uint32_t block; /* the alignment if @fd has O_DIRECT, else 0 */
+	char *buffer;
+	uint64_t offset;
+	size_t size;
 	/*
 	 * Do it by a blocking call. A ring's direct I/O can outlive a killed process, so it must
 	 * not aim at memory that another process goes on using.
@@ -19,13 +22,10 @@ struct extent {
 	bool blocking;
 	/* @fd has O_DIRECT, but this must go through the page cache. */
 	bool needs_buffered_fd;
-	char *buffer;
-	uint64_t offset;
-	size_t size;
 
-	size_t done; /* out: short without an error only at end of file */
-	int error;   /* out */
 	bool finished;
+	int error;   /* out */
+	size_t done; /* out: short without an error only at end of file */
 };
 
 /*

@@ -303,34 +303,35 @@ static bool needs_stat(const struct transfer *transfer)
 	return false;
 }
 
-static void plan_transfer(struct plan *plan, struct context *context)
+static void plan_transfer(struct transfer *transfer, struct context *context,
+			  struct pipeline *pipeline)
 {
-	struct transfer *transfer = plan->transfer;
+	struct plan plan = { transfer, pipeline, .bound = BOUND_NONE };
 	struct source source = { transfer, context, transfer->file, .holds = 1 };
 	int fd = source.file.fd >= 0 ? source.file.fd : source.file.direct_fd;
 	struct stat st;
 
-	plan_source(plan, &source, needs_stat(transfer) && !fstat(fd, &st) ? &st : NULL,
+	plan_source(&plan, &source, needs_stat(transfer) && !fstat(fd, &st) ? &st : NULL,
 		    transfer->ranges, transfer->count);
-	finish(plan);
+	finish(&plan);
 	if (transfer->flags & TRANSFER_NAMED)
-		plan_large_files(plan, &source);
+		plan_large_files(&plan, &source);
 	source_put(&source);
-	set_bound(plan, BOUND_NONE);
+	set_bound(&plan, BOUND_NONE);
 }
 
 int route_transfer(struct transfer *transfer)
 {
 	struct context *context = context_of(transfer_device(transfer));
-	struct plan plan = { .transfer = transfer };
-	int err = context ? pipeline_get(context, transfer, &plan.pipeline) : out_of_memory();
+	struct pipeline *pipeline;
+	int err = context ? pipeline_get(context, transfer, &pipeline) : out_of_memory();
 
 	transfer_begin(transfer);
 	if (err) {
 		transfer_abort(transfer, err);
 	} else {
-		plan_transfer(&plan, context);
-		pipeline_put(plan.pipeline);
+		plan_transfer(transfer, context, pipeline);
+		pipeline_put(pipeline);
 	}
 	return transfer_end(transfer);
 }

@@ -37,8 +37,6 @@
 #define MAX_SLICE MIB
 /* A buffered read or write of this size keeps storage busy, and fits in the processor's cache. */
 #define BUFFERED_CHUNK (2 * MIB)
-/* Enough to find the end of a file. */
-#define PROBE_CHUNK (64 * KIB)
 /* Enough for the link while the owner sleeps; another process's copy waits behind it. */
 #define IN_FLIGHT ROUTE_BLOCK_SIZE
 /* The same while it pins. */
@@ -157,7 +155,7 @@ static struct decision find_end(const struct facts *facts)
 {
 	struct decision out = bounce(facts, 0);
 
-	out.chunk_size = out.slice_size = PROBE_CHUNK;
+	out.chunk_size = out.slice_size = MIN_CHUNK;
 	out.stripe_size = SIZE_MAX;
 	return out;
 }

@@ -68,6 +68,8 @@ static inline uint64_t route_cache_reasons(int err)
 {
 	if (err == -EBUSY)
 		return REASON(FILE_CHANGING);
+	if (err == -EINTR)
+		return REASON(PIN_DEFERRED);
 	return err == -ENOSPC ? REASON(PIN_BUDGET) : err ? REASON(PIN_FAILED) : 0;
 }
 

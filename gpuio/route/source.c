@@ -44,7 +44,8 @@ int source_fd(struct source *source)
 	clone = &source->clones[number % SOURCE_CLONES];
 	if (atomic_compare_exchange_strong(clone, &fd, -1)) {
 		snprintf(path, sizeof(path), "/proc/self/fd/%d", source->file.fd);
-		fd = *clone = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) + 1 ?: -1;
+		fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) + 1 ?: -1;
+		*clone = fd;
 	}
 	return fd > 0 ? fd - 1 : source->file.fd;
 }

@@ -252,7 +252,8 @@ def test_a_copy_between_gpus_says_which_way_it_went(cuda, scratch, peers, way):
 
 @needs_double
 def test_copies_that_deliver_wrong_bytes_are_broken(runtime, scratch):
-    (scratch / "file").write_bytes(os.urandom(MIB))
+    # In several chunks, or the copy back would flip the same byte again.
+    (scratch / "file").write_bytes(os.urandom(3 * MIB))
     with runtime.inject("dma", "corrupt", count=0):
         diagnosis = Diagnosis(scratch / "file", env=runtime.env)
     diagnosis.expect(f"{runtime.name}:0", "cached", "broken", "differ at byte")

@@ -239,7 +239,7 @@ IMPOSTOR = """#!{python} -S
 import os, socket, struct
 line = socket.socket(fileno=3)
 def reply(kind, tag, error=0, advice=0, text=b""):
-    return struct.pack("<I4xQ112x80xiI40x256s", kind, tag, error, advice, text)
+    return struct.pack("<I4xQ120x80xiI40x256s", kind, tag, error, advice, text)
 def next_tag():
     return struct.unpack("<8xQ", line.recv(16) or os._exit(0))[0]
 line.send(reply(0, next_tag()))
@@ -314,7 +314,7 @@ LINGERER = """#!{python} -S
 import socket, struct, time
 line = socket.socket(fileno=3)
 while request := line.recv(16):
-    line.send(struct.pack("<8x8s496x", request[8:]))
+    line.send(struct.pack("<8x8s504x", request[8:]))
 time.sleep(60)
 """
 

@@ -57,7 +57,7 @@ static const struct row {
 	  { BOUNCES(14, 4 * MIB), .reasons = REASON(SMALL) } },
 	{ "past the known end, a short read finds the real one",
 	  { WHOLE(MIB), .past_end = true },
-	  { BOUNCES(1, 64 * KIB) } },
+	  { BOUNCES(1, 512 * KIB) } },
 	{ "a miss asks for the block's pages", { MISS(LONG) }, { ASKS(BLOCK_PAGES) } },
 
 	{ "a first read does not wait for its copy",

@@ -5,11 +5,13 @@ import ctypes
 import errno
 import mmap
 import os
+import signal
 import subprocess
 
 import pytest
 from harness import _library as lib
 from harness._library import MIB
+from harness.commands import report
 from harness.library import fails, random_bytes, settle
 
 SIZE = MIB
@@ -131,3 +133,53 @@ def test_a_user_who_does_not_own_the_file_hears_of_its_writer(nvidia):
     assert routes == [{"bounce": size}] * 2 and "file-changing" in reasons
     *routes, _ = nvidia.child(read_often, nvidia.mount.path, size, uid=NOBODY).result()
     assert routes == [{"memory": size}] * 2
+
+
+def test_a_writer_is_seen_where_a_named_file_has_another_device_than_its_directory(nvidia, scratch):
+    size, layers = 8 * MIB, {name: scratch / name for name in ("lower", "upper", "work", "merged")}
+    for path in layers.values():
+        path.mkdir()
+    options = "lowerdir={lower},upperdir={upper},workdir={work},xino=off".format(**layers)
+    for *args, path in (["tmpfs", layers["lower"]], ["overlay", "-o", options, layers["merged"]]):
+        subprocess.run(["mount", "-t", *args, "none", path], check=True)
+        nvidia.cleanup.callback(subprocess.run, ["umount", "--lazy", path], check=True)
+    nvidia.remount("pin=copies", backing=layers["merged"])
+    file = nvidia.file(bytes(size))
+    assert file.backing.stat().st_dev != layers["merged"].stat().st_dev
+    with open(file.backing, "r+b"):
+        settle(file.backing)
+        *routes, reasons = nvidia.child(read_often, nvidia.mount.path, size, uid=NOBODY).result()
+    assert routes == [{"bounce": size}] * 2 and "file-changing" in reasons
+
+
+def warm_and_read_under_signals(runtime, path, devices, size):
+    """Returns the routes and the bytes of one more read."""
+    ptr, file = runtime.alloc(size), lib.File(path)
+    lib.call("buffer_register", ptr, size, 0)
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+    file.warm(*devices)
+    for _ in range(300):
+        file.read(ptr, size)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    file.read(ptr, size)
+    return set(lib.report().routes), runtime.download(ptr, size)
+
+
+@pytest.mark.parametrize("place", ["copies", "resident"])
+def test_a_signal_is_not_taken_for_a_writer(backing, nvidia, place):
+    mount_with(nvidia, backing, place)
+    data, devices = random_bytes(SIZE), ["cuda:0"] * (place == "resident")
+    child = nvidia.child(warm_and_read_under_signals, nvidia.file(data).path, devices, SIZE)
+    assert child.result() == ({ROUTES[place]}, data)
+    assert len(report("stats", nvidia.mount.path)["warm"]) == 1
+
+
+def test_a_writer_that_left_before_a_copy_was_made_does_not_end_it(backing, nvidia):
+    mount_with(nvidia, backing, "pages")
+    file, buffer = nvidia.file(random_bytes(SIZE)), nvidia.buffer(SIZE)
+    keep("pages", file)
+    open(file.backing, "r+b").close()
+    keep("resident", file)
+    assert read_current(file, buffer) == {"resident": SIZE}
+    assert len(report("stats", nvidia.mount.path)["warm"]) == 2

@@ -5,6 +5,7 @@ import ctypes
 import errno
 import os
 import stat
+import warnings
 from collections.abc import Callable, Iterable
 
 from . import _library
@@ -20,6 +21,8 @@ _MODES = {
     "x": os.O_WRONLY | os.O_CREAT | os.O_EXCL,
     "x+": os.O_RDWR | os.O_CREAT | os.O_EXCL,
 }
+
+_NOT_PINNED = ("pin-budget", "pin-failed", "file-changing")
 
 _LINE_SIZE = 256  # read at a time, in search of a line's end
 _SHORT_READ = 64 << 10  # allocating this much is quicker than asking for the file's size
@@ -116,10 +119,15 @@ class File:
     def warm(self, *devices: str) -> None:
         """Keeps the file in the memory of each GPU ("cuda:0", "hip:1", "auto") until evict().
 
-        With no device, fills and pins the page cache. The file must be on a mount.
+        With no device, fills the page cache and keeps the file pinned, or warns that it could not.
+        The file must be on a mount.
         """
         names = (ctypes.c_char_p * len(devices))(*map(c_string, devices))
         self._call("warm", names, len(names), 0)
+        for reason, text in _library.last_report().reasons.items():
+            if reason in _NOT_PINNED:
+                message = f"{self.name}: not all of it is pinned: {text}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def evict(self, *, pages: bool = False) -> None:
         """Undoes warm(); views stay valid. With `pages`, also empties the file's page cache."""
