@@ -117,7 +117,7 @@ static void shape_cached(const struct facts *facts, struct decision *out)
 	out->bound = BOUND_PROCESSORS;
 	/* Threads cost more than they gain where the application runs transfers side by side. */
 	share = others && !out->brief ? (others + 1) * MIB : MIB / 2;
-	out->threads = clamp(MIN(cost / share, processors / (others + 1)), 1, MAX_THREADS);
+	out->threads = clamp(MIN(cost / share, howmany(processors, others + 1)), 1, MAX_THREADS);
 	out->slice_size =
 		part_of(cost, 8 * out->threads, MIN_SLICE, MIN(MAX_SLICE, out->chunk_size));
 	out->backlog = (uint64_t)out->threads * 3 * MAX_SLICE;

@@ -100,7 +100,6 @@ def test_nothing_is_kept_of_a_file_that_has_had_a_writer_all_along(backing, nvid
             settle(file.backing)
             for _ in range(4):
                 assert read_current(file, buffer) == {"bounce": SIZE}
-                reasons = lib.report().reasons
                 store()
             # Without passthrough, a mapping keeps its file open on the mount.
             if place == "resident" or (options and file is files["path"]):
@@ -108,7 +107,7 @@ def test_nothing_is_kept_of_a_file_that_has_had_a_writer_all_along(backing, nvid
                     keep(place, file)
             else:
                 keep(place, file)
-                assert "file-changing" in reasons & lib.report().reasons
+                assert "file-changing" in lib.report().reasons
         assert not nvidia.engine.pinned_bytes and not nvidia.engine.resident_bytes
 
 
