@@ -51,18 +51,20 @@ step_shell() {
 	sources -name '*.sh' -o -name '*.bash' | xargs -0 shellcheck .ci/run
 }
 
+# Many tests mostly wait, so there are more workers than processors.
+workers=("--numprocesses=$(($(nproc) * 2 < 8 ? $(nproc) * 2 : 8))" --dist=worksteal)
+
 step_pytest() {
-	pytest --numprocesses=auto --maxprocesses=8 --durations=10 "${pytest_arguments[@]}"
+	pytest "${workers[@]}" --durations=10 "${pytest_arguments[@]}"
 }
 
 step_fuzz() {
 	tests/fuzz/run.sh
 }
 
-# Many tests mostly wait, so there are more workers than processors.
 sanitize() {
-	tests/sanitize/run.sh "$1" --quiet --numprocesses=$(($(nproc) * 2 < 8 ? $(nproc) * 2 : 8)) \
-		--dist=worksteal --durations=5 -m 'not heavy' "${pytest_arguments[@]}"
+	tests/sanitize/run.sh "$1" --quiet "${workers[@]}" --durations=5 -m 'not heavy' \
+		"${pytest_arguments[@]}"
 }
 
 step_address() {
