@@ -84,7 +84,30 @@ static int check_watch(struct cache_file *file, void *job, int fd)
 		err = table.hooks.check_no_writer(job, fd);
 		table_lock();
 	}
-	return err ?: !file->retired && version_watch_holds(file->fd, file->watch) ? 0 : -EBUSY;
+	if (!err && (file->retired || !version_watch_holds(file->fd, file->watch)))
+		return -EBUSY;
+	return err;
+}
+
+/* As get_current(), and replaces a version that its watch shows to be written. */
+static int get_unwritten(void *job, int fd, const struct stat *st, bool settled,
+			 struct cache_file **out)
+{
+	int fresh;
+
+	while (!(fresh = get_current(st, settled, out))) {
+		int err = check_watch(*out, job, fd);
+
+		if (!err)
+			return 0;
+		if (err != -EBUSY) {
+			file_release(*out);
+			return err;
+		}
+		file_retire(*out);
+		file_release(*out);
+	}
+	return fresh;
 }
 
 int cache_open(void *job, int fd, const struct stat *st, struct device *device, bool warming,
@@ -98,15 +121,7 @@ int cache_open(void *job, int fd, const struct stat *st, struct device *device, 
 	if (!reader)
 		return out_of_memory();
 	table_lock();
-	while (!(fresh = get_current(st, settled, &file))) {
-		fresh = check_watch(file, job, fd);
-		if (fresh == -EBUSY)
-			file_retire(file);
-		if (fresh)
-			file_release(file);
-		if (fresh != -EBUSY)
-			break;
-	}
+	fresh = get_unwritten(job, fd, st, settled, &file);
 	if (fresh >= 0)
 		file->readers++;
 	table_unlock();
@@ -188,7 +203,9 @@ int file_vouch(struct cache_reader *reader, bool may_evict)
 	if (file->vouched && !needs_watch)
 		return 0;
 	table_lock();
-	err = keep_open(file, reader->fd, may_evict) ?: needs_watch ? keep_watched(file) : 0;
+	err = keep_open(file, reader->fd, may_evict);
+	if (!err && needs_watch)
+		err = keep_watched(file);
 	table_unlock();
 	if (err)
 		return err;

@@ -94,11 +94,10 @@ static int warm_named(const struct file *file, const char *const *names, size_t 
 		device = device_in_use(DEVICE_CUDA) ?: device_in_use(DEVICE_HIP);
 		err = (device ? 0 : device_parse("auto", &device))
 			      ?: warm_on(file, &device, 1, true);
+		gpuiofs_last_report(&host);
 	}
 	if (err || !gpu_count)
 		return err;
-	if (pages)
-		gpuiofs_last_report(&host);
 	err = warm_on(file, gpus, gpu_count, false);
 	gpuiofs_last_report(&report);
 	report.reasons |= host.reasons;

@@ -121,9 +121,12 @@ static void shape_cached(const struct facts *facts, struct decision *out)
 	out->slice_size =
 		part_of(cost, 8 * out->threads, MIN_SLICE, MIN(MAX_SLICE, out->chunk_size));
 	out->backlog = (uint64_t)out->threads * 3 * MAX_SLICE;
-	out->demotes = !facts->host && out->threads > MIN_THREADS && facts->bytes <= MAX_BURST;
-	if (facts->host || facts->bytes <= MAX_BURST)
+	if (facts->host)
 		return;
+	if (facts->bytes <= MAX_BURST) {
+		out->demotes = out->threads > MIN_THREADS;
+		return;
+	}
 	/* Memory bounds a long read, unless what is staged stays in the shared cache. */
 	out->threads = MIN(out->threads, LINK_THREADS);
 	out->slice_size = MIN(out->slice_size, MAX_SLICE / 2);

@@ -1,5 +1,4 @@
-/* Buffers, rings or the like, up to a limit, made on demand and kept. Waiters are served in order.
- */
+/* Buffers, rings or the like, made on demand up to a limit, and kept. Waiters take turns. */
 #ifndef GPUIO_ROUTE_POOL_H
 #define GPUIO_ROUTE_POOL_H
 

@@ -1,5 +1,4 @@
-/* Fixed-size packets with descriptors, over a SOCK_SEQPACKET socket. These record no error message.
- */
+/* Fixed-size packets with descriptors, over SOCK_SEQPACKET. These record no error message. */
 #ifndef GPUIO_UTIL_PACKET_H
 #define GPUIO_UTIL_PACKET_H
 
