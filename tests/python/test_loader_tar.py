@@ -155,11 +155,11 @@ def test_a_header_with_an_impossible_size_is_refused(scratch, kind):
 
 
 def test_a_shard_that_changes_is_noticed(mount):
-    write_tar(mount.backing / "a.tar", [(f"{i}", bytes(4 << 20)) for i in range(5)])
+    write_tar(mount.backing / "a.tar", [(f"{i}", bytes(9 << 20)) for i in range(5)])
     loader = packed(TarShards(mount.path), 1, prefetch=1)
     batches = iter(loader)
     next(batches)
-    os.truncate(mount.backing / "a.tar", 13 << 20)
+    os.truncate(mount.backing / "a.tar", 28 << 20)
     for rest in (batches, loader):
         with fails(errno.ESTALE, "has changed") as caught:
             list(rest)

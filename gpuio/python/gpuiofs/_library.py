@@ -53,10 +53,6 @@ class RawView(ctypes.Structure):
     _fields_ = (("ptr", c_void_p), ("size", c_size_t), ("flags", c_uint), ("reserved", c_uint * 7))
 
 
-class IoVec(ctypes.Structure):
-    _fields_ = (("base", c_void_p), ("length", c_size_t))
-
-
 class RawSaveInfo(ctypes.Structure):
     _fields_ = (
         ("size", c_uint64),
@@ -162,6 +158,12 @@ def c_string(text: AnyPath) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"{text!r} contains a null byte")
     return encoded
+
+
+def c_strings(texts: list[str]) -> list[bytes]:
+    """As c_string() of each, in one step."""
+    encoded = os.fsencode("\0".join(texts)).split(b"\0")
+    return encoded if len(encoded) == len(texts) else list(map(c_string, texts))
 
 
 def path_list(names: Iterable[AnyPath]) -> list[str]:

@@ -3,32 +3,44 @@
 import array
 import errno
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._memory import BadBufferError, borrow, is_array_of
 
 _WORD = 8
 
+if TYPE_CHECKING:
+    Words = array.array[int]
+else:
+    Words = array.array
+
+
+def words(values: Any) -> Words:
+    """64-bit integers, which the library and NumPy both take without a step for each."""
+    if is_array_of("numpy", "ndarray", values):
+        values = values.astype("i8", copy=False).tobytes()
+    return array.array("q", values)
+
 
 class Table:
-    """An array of C structs whose fields all have 64 bits, as gpuiofs_range and gpuiofs_named.
+    """An array of C structs whose fields all have 64 bits, such as gpuiofs_range or iovec.
 
-    A column is a list, or a contiguous array of 64-bit integers. The remaining fields are zero.
+    A column is anything that words() takes. The remaining fields are zero.
     """
 
     def __init__(self, fields: int, *columns: Any) -> None:
-        self.count, self._fields = len(columns[0]), fields
-        words = array.array("q", bytes(_WORD * fields * self.count))
-        self.address, self._words = words.buffer_info()[0], memoryview(words)
-        for field, column in enumerate(columns if self.count else ()):
-            values = array.array("q", column) if isinstance(column, list) else column
-            self._words[field::fields] = memoryview(values).cast("B").cast("q")
+        arrays = list(map(words, columns))
+        self.count, self._fields = len(arrays[0]), fields
+        self._words = words(bytes(_WORD * fields * self.count))
+        for field, column in enumerate(arrays):
+            self._words[field::fields] = column
+        self.address = self._words.buffer_info()[0]
 
-    def column(self, field: int) -> memoryview:
+    def column(self, field: int) -> Words:
         return self._words[field :: self._fields]
 
 
-def read_ranges(call: Callable[..., None], addresses: Any, sizes: Any, offsets: Any) -> memoryview:
+def read_ranges(call: Callable[..., None], addresses: Any, sizes: Any, offsets: Any) -> Words:
     """Makes one readv with a File's `call`, and returns the bytes that each range got."""
     table = Table(4, addresses, sizes, offsets)
     call("readv", table.address, table.count, 0)

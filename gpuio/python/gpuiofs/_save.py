@@ -14,8 +14,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import _library
-from ._library import AnyPath, IoVec, RawSaveInfo, c_string, call, file_offset, function, last_error
+from ._library import AnyPath, RawSaveInfo, c_string, call, file_offset, function, last_error
 from ._memory import Span, borrow_on_stream, in_this_process, on_collection
+from ._ranges import Table
 
 _AT_FDCWD = -100
 _COPIED, _DURABLE = 0, 1
@@ -97,13 +98,13 @@ class Save:
         if not self.atomic:  # it may have to write the file before its commit
             self._await_turn()
         spans, stream = borrow_on_stream(list(buffers))
-        raw = (IoVec * len(spans))(*(IoVec(span.address, span.size) for span in spans))
+        table = Table(2, [span.address for span in spans], [span.size for span in spans])
         with self._in_use():
             self._buffers.append(spans)
             if stream is None:
-                self._call("save_add", raw, len(raw), 0)
+                self._call("save_add", table.address, table.count, 0)
             else:
-                self._call("save_stream_add", raw, len(raw), stream, 0)
+                self._call("save_stream_add", table.address, table.count, stream, 0)
 
     def after(self, earlier: "Save") -> None:
         """Has it take its name only after `earlier`, which is committed, and fail if that does."""

@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 from .._memory import Span, borrow, host_buffer
+from .._ranges import Words, words
 from .transfer import Directory, Outcome
 
 # A small buffer is copied out of the processor's cache.
@@ -24,8 +25,8 @@ def _allocate(size: int) -> Span:
     return borrow([host_buffer(size)], writable=True)[0]
 
 
-def _copy(targets: list[int], staged: list[int], sizes: list[int]) -> None:
-    dense = list(itertools.accumulate(sizes[:-1], initial=targets[0]))
+def _copy(targets: Words, staged: Words, sizes: Words) -> None:
+    dense = words(itertools.accumulate(sizes[:-1], initial=targets[0]))
     if targets == dense and staged[-1] - staged[0] == dense[-1] - dense[0]:
         ctypes.memmove(targets[0], staged[0], sum(sizes))
     else:
@@ -43,20 +44,20 @@ class HostStaging:
         self,
         directory: Directory,
         names: list[str],
-        addresses: list[int],
-        sizes: list[int],
+        addresses: Words,
+        sizes: Words,
         offsets: Any,
     ) -> Outcome:
         """As directory.read()."""
         starts = list(itertools.accumulate(sizes, initial=0))
         if starts[-1] > _MAX_MEAN_SIZE * len(names):
             return directory.read(names, addresses, sizes, offsets)
-        outcome = Outcome([], [])
+        outcome = Outcome(words([]), words([]))
         while (first := len(outcome.done)) < len(names):
             end = bisect.bisect(starts, starts[first] + self._buffer.size) - 1
             part, fits = slice(first, max(end, first + 1)), end > first
             shift = self._buffer.address - starts[first]
-            targets = [start + shift for start in starts[part]] if fits else addresses[part]
+            targets = words([start + shift for start in starts[part]]) if fits else addresses[part]
             began = time.monotonic()
             done, file_sizes = directory.read(names[part], targets, sizes[part], offsets[part])
             seconds = time.monotonic() - began

@@ -13,23 +13,24 @@ from typing import Any
 from .._library import AnyPath, path_list
 from .._memory import in_this_process
 from .._pool import Pool
+from .._ranges import Words
 from .allocator import Allocator, NumpyAllocator, Zeros, ZerosAllocator
 from .folder import Folder, too_long
 from .order import ComputedShuffle, ListedShuffle, Order, Share
 from .progress import Position, Progress
 from .reader import Reader
 from .source import Shards, Source
-from .transfer import Directory
 from .warning import warn
 from .workers import Worker, current_worker, divides_by_hand
 
 _ROW_ALIGNMENT = 16
 _MIN_FILLED = 1 / 4  # of a padded batch, or there is a warning
 # Small batches are read several at a time, up to this much.
-_READ_SIZE, _READ_SAMPLES = 4 << 20, 4096
+_READ_SIZE, _READ_SAMPLES = 16 << 20, 8192
 # Up to so many samples are shuffled as a list. A directory's order so needs no NumPy.
 _MAX_LISTED, _MAX_LISTED_FILES = 1 << 12, 1 << 21
 _STATE_VERSION = 1
+_CHECKSUM_PARTS = 4096  # at a time; another number would change the checksum in a saved state
 
 _made_in_worker = itertools.count()
 
@@ -269,7 +270,7 @@ class BatchLoader:
         """What decides the order."""
         if self._checksum is None:
             self._checksum, parts = 0, iter(self._source.identity())
-            while some := list(itertools.islice(parts, _READ_SAMPLES)):
+            while some := list(itertools.islice(parts, _CHECKSUM_PARTS)):
                 self._checksum = zlib.crc32(ascii(some).encode(), self._checksum)
         return {
             "version": _STATE_VERSION,
@@ -331,25 +332,15 @@ class BatchLoader:
         numbers = range(start.batch + first, len(share), step)
         return self._run(self._pass, self._order(start.epoch), share, numbers, worker)
 
-    def _reader(self) -> Reader:
+    def _allocator(self, on_mount: bool) -> Allocator:
         source = self._source
-        if isinstance(source, Shards):
-            source.check_unchanged()
-        with Directory(source.directory) as directory:
-            on_mount = directory.is_on_mount()
-        allocator: Allocator
         if self._device is None:
-            allocator = (
-                ZerosAllocator(source, self._zeros) if self._zeros else NumpyAllocator(source)
-            )
-        else:
-            from .torch_allocator import CpuAllocator, GpuAllocator
+            return ZerosAllocator(source, self._zeros) if self._zeros else NumpyAllocator(source)
+        from .torch_allocator import CpuAllocator, GpuAllocator
 
-            if self._device.type == "cpu":
-                allocator = CpuAllocator(source, self._pinned)
-            else:
-                allocator = GpuAllocator(source, self._device, on_mount)
-        return Reader(source, None if self._packed else self._widths, allocator, on_mount)
+        if self._device.type == "cpu":
+            return CpuAllocator(source, self._pinned)
+        return GpuAllocator(source, self._device, on_mount)
 
     def _batches_per_read(self) -> int:
         if isinstance(self._source, Folder):
@@ -357,17 +348,32 @@ class BatchLoader:
         size = (self._mean_length if self._packed else sum(self._widths)) * self._source.item_size
         return max(1, min(_READ_SIZE // max(size, 1), _READ_SAMPLES) // self._batch_size)
 
+    def _reads(
+        self, order: Order, share: Share, numbers: range
+    ) -> Iterator[tuple[Words, list[int]]]:
+        """The samples of each read, and how many each of its batches has.
+
+        An order takes about as long for thousands of samples as for one, so it serves many reads.
+        """
+        per_read = self._batches_per_read()
+        at_once = per_read * max(1, _READ_SAMPLES // (per_read * self._batch_size))
+        for at in range(0, len(numbers), at_once):
+            runs = share.positions(numbers[at : at + at_once])
+            indices, start = order.at(runs), 0
+            for first in range(0, len(runs), per_read):
+                counts = list(map(len, runs[first : first + per_read]))
+                yield indices[start : (start := start + sum(counts))], counts
+
     def _run(
         self, current: _Pass, order: Order, share: Share, numbers: range, worker: Worker | None
     ) -> Iterator[Any]:
         if numbers:
-            reader = self._reader()
+            if isinstance(self._source, Shards):
+                self._source.check_unchanged()
+            reader = Reader(self._source, None if self._packed else self._widths, self._allocator)
             pool = Pool(self._prefetch + reader.spare_threads, "gpuiofs-prefetch")
-            close, count = in_this_process(reader.close), self._batches_per_read()
-            reads = (
-                pool.start(reader.read, order, share.positions(numbers[at : at + count]))
-                for at in range(0, len(numbers), count)
-            )
+            close = in_this_process(reader.close)
+            reads = (pool.start(reader.read, *each) for each in self._reads(order, share, numbers))
             try:
                 ahead = collections.deque(itertools.islice(reads, self._prefetch))
                 while ahead:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._ranges import Words, words
+
 _ROUNDS = 6
 _MULTIPLIERS = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 
@@ -15,8 +17,9 @@ _MULTIPLIERS = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 class Order:
     """Maps positions in an epoch to samples. This one leaves them as they are."""
 
-    def at(self, runs: Sequence[range]) -> list[int]:
-        return list(itertools.chain(*runs))
+    def at(self, runs: Sequence[range]) -> Words:
+        """The runs all have the same step."""
+        return words(itertools.chain(*runs))
 
 
 class ListedShuffle(Order):
@@ -24,8 +27,8 @@ class ListedShuffle(Order):
         self._samples = array.array("I", range(count))
         random.Random(seed).shuffle(self._samples)
 
-    def at(self, runs: Sequence[range]) -> list[int]:
-        return list(itertools.chain(*(self._samples[r.start : r.stop : r.step] for r in runs)))
+    def at(self, runs: Sequence[range]) -> Words:
+        return words(itertools.chain(*(self._samples[r.start : r.stop : r.step] for r in runs)))
 
 
 class ComputedShuffle(Order):
@@ -45,21 +48,24 @@ class ComputedShuffle(Order):
 
     def _permute(self, cells: Any) -> Any:
         first, second, half = self._constants
-        left, right = divmod(cells, self._side)
+        left = cells // self._side
+        right = cells - left * self._side
         for key in self._keys:
             mixed = (right + key) * first
-            mixed = (mixed ^ mixed >> half) * second >> half
-            left, right = right, (left + mixed) % self._side
+            mixed = left + ((mixed ^ mixed >> half) * second >> half)
+            left, right = right, mixed - mixed // self._side * self._side  # NumPy's % is slower
         return left * self._side + right
 
-    def at(self, runs: Sequence[range]) -> list[int]:
+    def at(self, runs: Sequence[range]) -> Words:
         import numpy
 
-        positions = numpy.concatenate([numpy.arange(r.start, r.stop, r.step) for r in runs])
+        counts, step = numpy.array(list(map(len, runs))), runs[0].step
+        shifts = [run.start for run in runs] - (counts.cumsum() - counts) * step
+        positions = shifts.repeat(counts) + numpy.arange(0, counts.sum() * step, step)
         samples = self._permute(positions.astype(numpy.uint64))
         while len(beyond := (samples >= self._count).nonzero()[0]):
             samples[beyond] = self._permute(samples[beyond])
-        return list(samples.tolist())
+        return words(samples)
 
 
 @dataclass(frozen=True)
@@ -85,9 +91,10 @@ class Share:
 
     def positions(self, numbers: range) -> list[range]:
         """Those of each batch. A batch leaves a sample for the next if that would have none."""
-        size, count, step = self._size(self.rank), len(self), self.world_size
+        rank, step, full = self.rank, self.world_size, self.batch_size
+        spare = self._size(rank) - len(self)
 
         def start(number: int) -> int:
-            return self.rank + step * min(number * self.batch_size, size - (count - number))
+            return rank + step * min(number * full, spare + number)
 
         return [range(start(number), start(number + 1), step) for number in numbers]

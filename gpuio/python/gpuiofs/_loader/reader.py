@@ -1,17 +1,18 @@
 """Lays samples out in batches, and reads them."""
 
+import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from .._ranges import Words, words
 from . import transfer
 from .allocator import Allocator, HostAllocator, Request
 from .batch import Batch, GroupedBatch
 from .folder import Folder
 from .host_staging import HostStaging
-from .order import Order
 from .source import Ranges, Source
 
 
@@ -22,19 +23,32 @@ class Reader:
     """
 
     def __init__(
-        self, source: Source, widths: Sequence[int] | None, allocator: Allocator, on_mount: bool
+        self,
+        source: Source,
+        widths: Sequence[int] | None,
+        allocator_for: Callable[[bool], Allocator],
     ) -> None:
-        self._source, self._widths, self._allocator = source, widths, allocator
-        self._on_mount = on_mount
-        # A thread that reads through a staging buffer idles while the daemon fills that buffer.
-        self.spare_threads = int(on_mount and isinstance(allocator, HostAllocator))
+        """`allocator_for` is told whether the source is on a mount."""
+        self._source, self._widths = source, widths
         self._staging: dict[tuple[int, int], HostStaging] = {}
+        with contextlib.ExitStack() as cleanup:
+            self._directory = cleanup.enter_context(transfer.Directory(source.directory))
+            self._on_mount = self._directory.is_on_mount()
+            self._allocator = allocator_for(self._on_mount)
+            cleanup.callback(self._allocator.close)
+            cleanup.callback(self._staging.clear)
+            self._cleanup = cleanup.pop_all()
+        # A thread that reads through a staging buffer idles while the daemon fills that buffer.
+        self.spare_threads = int(self._on_mount and isinstance(self._allocator, HostAllocator))
 
-    def read(self, order: Order, runs: list[range]) -> list[Any]:
-        """Returns a batch for each run of positions."""
-        source, indices = self._source, order.at(runs)
-        ends = list(itertools.accumulate(map(len, runs), initial=0))
-        parts = [slice(start, end) for start, end in itertools.pairwise(ends)]
+    def read(self, indices: Words, counts: list[int]) -> Iterator[Any]:
+        """Returns batches of so many samples each.
+
+        Their objects are made only as they are taken. Those that wait would reach the garbage
+        collector's oldest generation, and have it search the whole program again and again.
+        """
+        source, ends = self._source, itertools.accumulate(counts, initial=0)
+        parts = list(itertools.starmap(slice, itertools.pairwise(ends)))
         names = source.names_at(indices)
         if not source.fields:
             return self._read_field(0, indices, names, parts)
@@ -42,19 +56,19 @@ class Reader:
             name: (self._read_field(field, indices, names, parts), source.present(indices, field))
             for field, name in enumerate(source.fields)
         }
-        return [
+        return (
             GroupedBatch(
-                {name: batches[number] for name, (batches, _) in fields.items()},
+                {name: next(batches) for name, (batches, _) in fields.items()},
                 names[part],
-                indices[part],
+                indices[part].tolist(),
                 {name: present[part] for name, (_, present) in fields.items()},
             )
-            for number, part in enumerate(parts)
-        ]
+            for part in parts
+        )
 
     def _read_field(
-        self, field: int, indices: list[int], names: list[str], parts: list[slice]
-    ) -> list[Batch]:
+        self, field: int, indices: Words, names: list[str], parts: list[slice]
+    ) -> Iterator[Batch]:
         source, item = self._source, self._source.item_size
         width = self._widths[field] if self._widths else None
         if width and isinstance(source, Folder):
@@ -76,27 +90,34 @@ class Reader:
             axes = [(each[-1],) for each in starts]
 
         def read(bases: list[int], on_host: bool) -> Iterator[tuple[int, int]]:
-            addresses: list[int] = []
+            addresses = words([])
             for base, part, each in zip(bases, parts, starts, strict=True):
                 if width:
-                    addresses += range(base, base + each[-1] * item, width * item)
+                    addresses.extend(range(base, base + each[-1] * item, width * item))
                 else:
-                    addresses += itertools.accumulate(ranges.sizes[part][:-1], initial=base)
+                    addresses.extend(itertools.accumulate(ranges.sizes[part][:-1], initial=base))
             done = self._transfer(ranges, addresses, on_host)
             if isinstance(source, Folder):
                 lengths[:] = done
             row, pieces = (width or 0) * item, zip(addresses, done, strict=True)
             return ((address + size, row - size) for address, size in pieces if size < row)
 
-        padded = bool(width) and (isinstance(source, Folder) or min(lengths) != width)
+        padded = bool(width) and (isinstance(source, Folder) or lengths != [width] * len(lengths))
         shapes = [(*each, *source.item_shape) for each in axes]
         request = Request(ranges, shapes, [each[-1] * item for each in starts], padded, read)
-        return [
-            Batch(data, lengths[part], names[part], indices[part], None if width else list(each))
-            for data, part, each in zip(self._allocator.fill(request), parts, starts, strict=True)
-        ]
+        arrays = self._allocator.fill(request)
+        return (
+            Batch(
+                data,
+                lengths[part],
+                names[part],
+                indices[part].tolist(),
+                None if width else list(each),
+            )
+            for data, part, each in zip(arrays, parts, starts, strict=True)
+        )
 
-    def _transfer(self, ranges: Ranges, addresses: list[int], on_host: bool) -> list[int]:
+    def _transfer(self, ranges: Ranges, addresses: Words, on_host: bool) -> Words:
         source = self._source
         if isinstance(source, Folder):
             done, file_sizes = self._read_by_name(ranges, addresses, on_host)
@@ -113,21 +134,19 @@ class Reader:
             raise source.changed(ranges.files[short])
         return done
 
-    def _read_by_name(
-        self, ranges: Ranges, addresses: list[int], on_host: bool
-    ) -> transfer.Outcome:
+    def _read_by_name(self, ranges: Ranges, addresses: Words, on_host: bool) -> transfer.Outcome:
+        job = self._source, self._directory, ranges, addresses
         if not (on_host and self._on_mount):
-            return transfer.read_by_name(self._source, ranges, addresses)
+            return transfer.read_by_name(*job)
         key = os.getpid(), threading.get_ident()
         if key not in self._staging:
             self._staging[key] = HostStaging()
-        return transfer.read_by_name(self._source, ranges, addresses, self._staging[key].read)
+        return transfer.read_by_name(*job, self._staging[key].read)
 
     def hand_over(self, batch: Batch | GroupedBatch) -> None:
-        for each in batch.fields.values() if isinstance(batch, GroupedBatch) else (batch,):
+        for each in (batch,) if isinstance(batch, Batch) else batch.fields.values():
             self._allocator.hand_over(each.data)
 
     def close(self) -> None:
-        """The mount is busy while the daemon has a staging buffer."""
-        self._staging.clear()
-        self._allocator.close()
+        """The mount is busy until then."""
+        self._cleanup.close()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .._errors import malformed
 from .._library import AnyPath, file_offset
+from .._ranges import words
 from .patterns import COMPRESSED, find_shards
 from .source import Lengths, Ranges, Shards
 from .warning import warn
@@ -202,22 +203,22 @@ class Records(Shards):
             return Lengths(self._length, self._length, self._length * len(self))
         return self._lengths
 
-    def ranges(self, indices: list[int], field: int) -> Ranges:
+    def ranges(self, indices: Sequence[int], field: int) -> Ranges:
         import numpy
 
         samples = numpy.array(indices, numpy.int64)
         files = self._files_of(samples)
         if self.uniform:
             offsets = self._data_starts[files] + (samples - self._starts[files]) * self._step
-            return Ranges(files, offsets, [self._size] * len(samples))
+            return Ranges(files, offsets, words([self._size]) * len(samples))
         offsets = self._documents[samples + files]
-        return Ranges(files, offsets, (self._documents[samples + files + 1] - offsets).tolist())
+        return Ranges(files, offsets, words(self._documents[samples + files + 1] - offsets))
 
-    def names_at(self, indices: list[int]) -> list[str]:
+    def names_at(self, indices: Sequence[int]) -> list[str]:
         """A sample's name is its file's."""
         if len(self._given) == 1:
             return self._given * len(indices)
-        return [self._given[file] for file in self._files_of(indices).tolist()]
+        return list(map(self._given.__getitem__, self._files_of(indices).tolist()))
 
     def locate(self, index: int) -> tuple[str, int]:
         """The file of a sample, and the offset of its first byte."""

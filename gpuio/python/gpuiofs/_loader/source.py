@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 from .._errors import malformed
 from .._file import refresh_attributes
+from .._ranges import Words
 
 
 class Ranges(NamedTuple):
-    """Where some samples lie. The first two are lists, or NumPy arrays of 64-bit integers."""
+    """Where some samples lie. The first two are Words, or NumPy arrays of 64-bit integers."""
 
     files: Any
     """Positions in the source's `paths`."""
     offsets: Any
-    sizes: list[int]
+    sizes: Words
 
 
 class Lengths(NamedTuple):
@@ -52,16 +53,16 @@ class Source(abc.ABC):
     def lengths(self, field: int) -> Lengths: ...
 
     @abc.abstractmethod
-    def ranges(self, indices: list[int], field: int) -> Ranges: ...
+    def ranges(self, indices: Sequence[int], field: int) -> Ranges: ...
 
     @abc.abstractmethod
-    def names_at(self, indices: list[int]) -> list[str]: ...
+    def names_at(self, indices: Sequence[int]) -> list[str]: ...
 
     @abc.abstractmethod
     def identity(self) -> Iterable[object]:
         """What tells this dataset from another, wherever it is mounted."""
 
-    def present(self, indices: list[int], field: int) -> list[bool]:
+    def present(self, indices: Sequence[int], field: int) -> list[bool]:
         return [True] * len(indices)
 
     def path(self, file: int) -> str:

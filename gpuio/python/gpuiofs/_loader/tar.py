@@ -2,11 +2,12 @@
 
 import contextlib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._errors import malformed
 from .._library import AnyPath
+from .._ranges import words
 from .patterns import COMPRESSED, find_shards
 from .source import Lengths, Ranges, Shards
 from .warning import warn
@@ -130,7 +131,7 @@ class TarShards(Shards):
         blocks, sizes = list(self._columns.values())[field]
         return blocks.values, sizes.values
 
-    def names_at(self, indices: list[int]) -> list[str]:
+    def names_at(self, indices: Sequence[int]) -> list[str]:
         columns = (each.values.take(indices) for each in (self._name_starts, self._name_sizes))
         places = zip(*(each.tolist() for each in (self._files_of(indices), *columns)), strict=True)
         names = [_text(self._names[file][start : start + size]) for file, start, size in places]
@@ -140,11 +141,11 @@ class TarShards(Shards):
         _, sizes = self._field(field)
         return Lengths(int(sizes.min()), int(sizes.max()), int(sizes.sum(dtype="i8")))
 
-    def ranges(self, indices: list[int], field: int) -> Ranges:
+    def ranges(self, indices: Sequence[int], field: int) -> Ranges:
         blocks, sizes = (column.take(indices) for column in self._field(field))
-        return Ranges(self._files_of(indices), blocks.astype("i8") * _BLOCK, sizes.tolist())
+        return Ranges(self._files_of(indices), blocks.astype("i8") * _BLOCK, words(sizes))
 
-    def present(self, indices: list[int], field: int) -> list[bool]:
+    def present(self, indices: Sequence[int], field: int) -> list[bool]:
         blocks, _ = self._field(field)
         return list((blocks.take(indices) > 0).tolist())
 

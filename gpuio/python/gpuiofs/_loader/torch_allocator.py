@@ -106,6 +106,7 @@ class GpuAllocator(Allocator):
         self._stream = _stream_of(device, os.getpid())
         self._cleanup = contextlib.ExitStack()
         self._staging: dict[int, tuple[Any, contextlib.ExitStack]] = {}
+        self._consumers: dict[int, Any] = {}
         self._resident = None
         size = source.lengths(0).longest * source.item_size if source.uniform else 0
         views = (
@@ -145,15 +146,20 @@ class GpuAllocator(Allocator):
                 memory = self._read(
                     request, self._staging_of(size) if staged else self._empty(size)
                 )
-            parts = memory.view(self._dtype).split_with_sizes(list(map(math.prod, request.shapes)))
-            if staged or len(parts) > 1:
-                parts = [part.clone() for part in parts]
+            # One call makes all batches, since each call of PyTorch's waits for the GIL again.
+            lengths = [shape[0] for shape in request.shapes]
+            whole = memory.view(self._dtype).view(sum(lengths), *request.shapes[0][1:])
+            alone = len(lengths) == 1 and not staged
+            batches = [whole] if alone else list(torch.split_with_sizes_copy(whole, lengths))
             self._stream.synchronize()
-        return [part.view(shape) for part, shape in zip(parts, request.shapes, strict=True)]
+        return batches
 
     def hand_over(self, data: Any) -> None:
         """Keeps the memory from reuse until the consumer's stream has finished with it."""
-        data.record_stream(torch.cuda.current_stream(self._device))
+        handle = torch._C._cuda_getCurrentRawStream(self._device.index)
+        if handle not in self._consumers:  # making a Stream takes longer than all else for a batch
+            self._consumers[handle] = torch.cuda.current_stream(self._device)
+        data.record_stream(self._consumers[handle])
 
     def close(self) -> None:
         for _, registration in self._staging.values():

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from .._directory import causes_of
 from .._file import open
-from .._library import REQUIRE_DAEMON, c_string, call, last_report
+from .._library import REQUIRE_DAEMON, c_strings, call, last_report
 from .._memory import borrow, host_buffer
-from .._ranges import Table, read_ranges
+from .._ranges import Table, Words, read_ranges, words
 from .source import Ranges, Source
 
 # Below this, one call that opens a file for each range is quicker than a readv for each file.
@@ -21,8 +21,8 @@ _MAX_STATS = 64  # so many stat() calls take less time than starting an engine
 class Outcome(NamedTuple):
     """The results of ranges that were read by name."""
 
-    done: list[int]
-    file_sizes: list[int]
+    done: Words
+    file_sizes: Words
 
 
 class Directory:
@@ -45,10 +45,10 @@ class Directory:
     def read(self, names: list[str], *columns: Any, flags: int = 0) -> Outcome:
         """The columns are the addresses, the sizes and the offsets."""
         strings = (ctypes.c_char_p * len(names))()
-        strings[:] = list(map(c_string, names))
-        table = Table(6, strings, *columns)
+        strings[:] = [*c_strings(names)]
+        table = Table(6, bytes(strings), *columns)
         call("read_files", self._fd, table.address, table.count, flags, path=self._path)
-        return Outcome(table.column(4).tolist(), table.column(5).tolist())
+        return Outcome(table.column(4), table.column(5))
 
     def is_on_mount(self) -> bool:
         self.read(["."])
@@ -63,7 +63,7 @@ def file_sizes(path: str, names: list[str]) -> Iterator[int]:
             (shared,) = borrow([host_buffer(1)], writable=True)
         for start in range(0, len(names), _NAMES_PER_CALL):
             some = names[start : start + _NAMES_PER_CALL]
-            results = sizes = [-1] * len(some)
+            results = sizes = words([-1]) * len(some)
             if shared:
                 results, sizes = directory.read(
                     some, [shared.address] * len(some), flags=REQUIRE_DAEMON
@@ -72,32 +72,32 @@ def file_sizes(path: str, names: list[str]) -> Iterator[int]:
                 yield os.stat(os.path.join(path, name)).st_size if result < 0 else size
 
 
-def read_vectors(source: Source, ranges: Ranges, addresses: list[int]) -> list[int] | None:
+def read_vectors(source: Source, ranges: Ranges, addresses: Words) -> Words | None:
     """One readv for each file, unless they are too many. Returns the bytes that each range got."""
     import numpy
 
     (numbers,) = numpy.bincount(ranges.files).nonzero()
     if len(addresses) < _MIN_RANGES_PER_FILE * len(numbers):
         return None
-    columns = numpy.array([addresses, ranges.sizes, ranges.offsets], numpy.int64)
+    columns = [numpy.asarray(each) for each in (addresses, ranges.sizes, ranges.offsets)]
     done = numpy.empty(len(addresses), numpy.int64)
-    for number in numbers:
-        (chosen,) = (ranges.files == number).nonzero()
-        with open(source.path(int(number))) as file:
-            done[chosen] = read_ranges(file._call, *columns.take(chosen, axis=1))
-    return list(done.tolist())
+    for number in numbers.tolist():
+        chosen = (ranges.files == number).nonzero() if len(numbers) > 1 else slice(None)
+        with open(source.path(number)) as file:
+            done[chosen] = read_ranges(file._call, *(each[chosen] for each in columns))
+    return words(done)
 
 
 def read_by_name(
     source: Source,
+    directory: Directory,
     ranges: Ranges,
-    addresses: list[int],
+    addresses: Words,
     read: Callable[..., Outcome] = Directory.read,
 ) -> Outcome:
     """One call of `read` serves all files."""
-    names = [source.paths[file] for file in ranges.files]
-    with Directory(source.directory) as directory:
-        outcome = read(directory, names, addresses, ranges.sizes, ranges.offsets)
+    names = list(map(source.paths.__getitem__, words(ranges.files)))
+    outcome = read(directory, names, addresses, ranges.sizes, ranges.offsets)
     if min(outcome.done) < 0:
         failed = [(f, -r) for f, r in zip(ranges.files, outcome.done, strict=True) if r < 0]
         file, code = failed[0]
