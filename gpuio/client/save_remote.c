@@ -221,8 +221,7 @@ static int remote_wait(struct saver *saver, uint64_t deadline)
 	for (;;) {
 		int err = connection_call(saver->connection, saver->directory.fd,
 					  GPUIOFS_IOC_SAVE_WAIT, &in, &in.status);
-		uint64_t now = now_ns(),
-			 pause = MIN(MAX((now - began) / 8, MIN_POLL_NS), MAX_POLL_NS);
+		uint64_t now = now_ns(), pause = poll_pause(now - began, MIN_POLL_NS, MAX_POLL_NS);
 
 		if (err == -EINPROGRESS && now < deadline)
 			sleep_ns(MIN(pause, deadline - now));
@@ -255,6 +254,19 @@ static void remote_close(struct saver *saver)
 	connection_put(saver->connection);
 }
 
+/* Without it, some bytes could not reach the engine. A whole staging buffer takes milliseconds. */
+static int check_shared_memory(const struct saver *saver)
+{
+	struct temp_export probe;
+	int err = temp_export_create(device_host(), 1, &probe);
+
+	if (err)
+		return err;
+	err = share(saver, &probe.exported, &probe.id);
+	temp_export_end(&probe, false);
+	return err;
+}
+
 static int begin(struct saver *saver, bool *try_local)
 {
 	struct gpuiofs_ioc_save_begin in = {
@@ -274,8 +286,7 @@ static int begin(struct saver *saver, bool *try_local)
 	saver->in_place = in.in_place;
 	if (err || !saver->size)
 		return err;
-	/* Without shared memory, some bytes could not reach the engine. */
-	err = staging_get(saver, device_host(), &saver->workers->on_host);
+	err = check_shared_memory(saver);
 	if (err)
 		remote_abandon(saver);
 	*try_local = true;

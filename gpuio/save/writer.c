@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "gpuio/util/wait.h"
+
 /* In blocks. The disk idles between batches, but a batch frees its memory only when it ends. */
 #define MAX_BATCH 16
 
@@ -80,7 +82,7 @@ static int await_file(struct save *save, const struct condition *file)
 
 	for (;;) {
 		uint64_t waited = now_ns() - began;
-		uint64_t pause = MIN(MAX(waited / 8, MIN_POLL_NS), MAX_POLL_NS), until;
+		uint64_t pause = poll_pause(waited, MIN_POLL_NS, MAX_POLL_NS), until;
 		bool found;
 
 		save_unlock();

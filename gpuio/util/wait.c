@@ -33,6 +33,11 @@ void spin_ns(uint64_t ns)
 		;
 }
 
+uint64_t poll_pause(uint64_t waited, uint64_t least, uint64_t most)
+{
+	return MIN(MAX(waited / 8, least), most);
+}
+
 bool wait_for(sem_t *wakeup, uint64_t poll_until, uint64_t deadline)
 {
 	struct timespec until = timespec_of(deadline);

@@ -26,6 +26,9 @@ bool keep_polling(uint64_t deadline);
  */
 void spin_ns(uint64_t ns);
 
+/* How long to sleep before asking again for something slow, after having @waited for it. */
+uint64_t poll_pause(uint64_t waited, uint64_t least, uint64_t most);
+
 /*
  * Takes one post of @wakeup, polling until @poll_until and sleeping until @deadline, which are
  * times of now_ns(). False if none came. It orders no memory: read shared state under its lock.

@@ -16,6 +16,8 @@ from ._library import call, function
 
 T = TypeVar("T")
 
+_SCATTERED = "the buffer is not contiguous in row-major order; use a contiguous copy"
+
 
 class BadBufferError(OSError, ValueError):
     """An object's memory cannot be used for this transfer."""
@@ -47,17 +49,18 @@ def _check_contiguous(shape: Sequence[int], strides: Sequence[int] | None, item:
         return
     for length, stride in zip(reversed(shape), reversed(strides), strict=True):
         if length > 1 and stride != item:
-            raise _refuse("the buffer is not contiguous in row-major order; use a contiguous copy")
+            raise _refuse(_SCATTERED)
         item *= length
 
 
 def _of_tensor(tensor: Any, waits: _Waits) -> Span:
     torch = sys.modules["torch"]
-    if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
+    if not (tensor.is_cuda or tensor.is_cpu) or tensor.layout is not torch.strided:
         raise _refuse(f"a {tensor.layout} tensor on {tensor.device} is not plain CPU or GPU memory")
     if tensor.is_conj() or tensor.is_neg():
         raise _refuse("the tensor is a lazy view; call resolve_conj() or resolve_neg() on it")
-    _check_contiguous(tensor.shape, tensor.stride(), 1)
+    if not tensor.is_contiguous():
+        raise _refuse(_SCATTERED)
     address, size = tensor.data_ptr(), tensor.numel() * tensor.element_size()
     if size and not address:
         raise _refuse(f"a {type(tensor).__name__} has no memory of its own; pass a plain tensor")
@@ -141,6 +144,11 @@ def _of_buffer(buffer: Any) -> Span:
     return Span(address, view.nbytes, view, not view.readonly)
 
 
+def _of_bytes(data: bytes) -> Span:
+    address = ctypes.c_size_t.from_buffer(ctypes.c_char_p(data)).value
+    return Span(address, len(data), data, writable=False)
+
+
 def is_array_of(module: str, kind: str, value: object) -> bool:
     """isinstance(), without importing the module."""
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
@@ -149,6 +157,8 @@ def is_array_of(module: str, kind: str, value: object) -> bool:
 def _describe(buffer: Any, waits: _Waits) -> Span:
     if isinstance(buffer, Span):
         return buffer
+    if type(buffer) is bytes:  # a save has one between every two tensors
+        return _of_bytes(buffer)
     if is_array_of("torch", "Tensor", buffer):
         return _of_tensor(buffer, waits)
     if is_array_of("numpy", "ndarray", buffer):

@@ -8,11 +8,14 @@ import contextlib
 import errno
 import pickle
 import types
+from collections import OrderedDict
 from typing import Any
 
 import torch  # type: ignore[import-not-found, unused-ignore]
 
-_PLAIN = frozenset((int, str, tuple, bool, type(None), types.FunctionType))
+_PLAIN = frozenset(
+    (int, float, str, tuple, bool, type(None), type, types.FunctionType, dict, OrderedDict)
+)
 _STORAGES = torch.UntypedStorage, torch.TypedStorage
 
 
@@ -102,11 +105,10 @@ class Layout:
         ]
 
     def buffers(self) -> list[Any]:
-        pairs = zip(self.storages, self.frames[1:], strict=True)
-        return [self.frames[0], *(buffer for pair in pairs for buffer in pair)]
+        first, *rest = map(bytes, self.frames)
+        pairs = zip(self.storages, rest, strict=True)
+        return [first, *(buffer for pair in pairs for buffer in pair)]
 
 
 def size_of(buffers: list[Any]) -> int:
-    return sum(
-        len(each) if isinstance(each, bytes | bytearray) else each.nbytes for each in buffers
-    )
+    return sum(len(each) if type(each) is bytes else each.nbytes for each in buffers)
