@@ -287,7 +287,8 @@ int gpuiofs_save_after_file(struct gpuiofs_save *save, const char *name, off_t s
 /*
  * Call it once all bytes are added. Returns when they are copied and the save is committed: on a
  * mount, it then finishes whatever becomes of this process. Saves to the same name take that name
- * in the order of their commits.
+ * in the order of their commits. With the flag, wait for GPUIOFS_SAVE_COPIED before you exit, or
+ * the save may be lost.
  */
 int gpuiofs_save_commit(struct gpuiofs_save *save, unsigned flags);
 

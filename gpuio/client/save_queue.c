@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <utlist.h>
 
+#include "gpuio/client/save_exit.h"
 #include "gpuio/client/stream.h"
 
 /* The buffers of one call. */
@@ -284,6 +285,8 @@ int save_queue_add(struct saver *saver, const struct iovec *buffers, size_t coun
 	addition->holds = 1;
 	addition->ready = !after;
 	err = save_spans_take(&addition->list, buffers, count, saver->size);
+	if (addition->list.first_gpu)
+		save_exit_watch();
 	if (!err && after && addition->list.size)
 		err = follow_stream(addition, after);
 	context_lock();
@@ -320,19 +323,11 @@ int save_queue_commit(struct saver *saver)
 	return err;
 }
 
-static bool workers_are_idle(const struct saver *saver)
-{
-	for (int i = 0; i < SAVE_WORKERS; i++)
-		if (saver->workers[i].busy)
-			return false;
-	return true;
-}
-
 /* With the lock. */
 static bool is_copied(const struct saver *saver)
 {
 	if (saver->failure.error)
-		return workers_are_idle(saver);
+		return saver_is_idle(saver);
 	return saver->commit ? saver->commit == COMMIT_DONE : saver->copied == saver->added;
 }
 
@@ -372,7 +367,7 @@ int save_queue_abandon(struct saver *saver)
 		abandon(saver);
 		context_wake();
 	}
-	while (!late && !workers_are_idle(saver))
+	while (!late && !saver_is_idle(saver))
 		context_wait();
 	context_unlock();
 	return late ? fail(-EALREADY, "the save is committed, and goes on") : 0;
@@ -388,7 +383,7 @@ void save_queue_stop(struct saver *saver)
 	DL_FOREACH(saver->additions, addition)
 		addition->saver = NULL;
 	abandon(saver);
-	while (!workers_are_idle(saver))
+	while (!saver_is_idle(saver))
 		context_wait();
 	DL_FOREACH_SAFE(saver->additions, addition, next)
 		drop(saver, addition);

@@ -77,6 +77,15 @@ struct saver {
 	UT_hash_handle hh;
 };
 
+/* With the context's lock. */
+static inline bool saver_is_idle(const struct saver *saver)
+{
+	for (int i = 0; i < SAVE_WORKERS; i++)
+		if (saver->workers[i].busy)
+			return false;
+	return true;
+}
+
 /* Each sets saver->ops on success. On failure, *@try_local says whether a local save might work. */
 int save_remote_begin(struct saver *saver, bool *try_local);
 int save_local_begin(struct saver *saver);

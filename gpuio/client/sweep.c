@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#define EXIT_WAIT_NS (2 * NS_PER_S)
-
 static void run(struct work *work)
 {
 	struct sweep *sweep = container_of(work, struct sweep, work);

@@ -1,8 +1,10 @@
 """Saves from GPU memory, and the blocks that they leave in the cache."""
 
+import ctypes
 import errno
 import mmap
 import os
+import time
 
 import pytest
 from harness import _library as lib
@@ -126,6 +128,25 @@ def test_a_save_is_abandoned_while_its_stream_is_held_up(gpu):
         save.stream_add(stream, buffer).commit(lib.SAVE_NOWAIT).abandon().close()
     gpu.runtime.sync(stream)
     assert_holds(gpu.mount.backing)
+
+
+def exit_in_a_copy(runtime, path, size):
+    ptr = runtime.alloc(size)
+    runtime.fill(ptr, 7, size)
+    save = lib.Save(path, 4 * size).add(*[(ptr, size)] * 4).commit(lib.SAVE_NOWAIT)
+    while not save.info.copied:
+        time.sleep(0)
+    ctypes.CDLL(None).exit(3)
+
+
+def test_a_process_may_exit_while_its_buffers_are_copied(gpu):
+    """The runtime is then torn down under the library's threads."""
+    path = gpu.mount.create("f", OLD)
+    process = gpu.child(exit_in_a_copy, path, 2 * BLOCK).process
+    assert process.wait() == 3, process.stderr.read()
+    wait_until(lambda: not gpu.stats.saves_pending, "the save to end")
+    assert os.listdir(gpu.mount.backing) == ["f"]
+    assert path.read_bytes() in (OLD, bytes([7]) * 8 * BLOCK)
 
 
 def test_a_new_read_comes_from_the_saves_memory(gpu):
