@@ -10,11 +10,10 @@
 #include <unistd.h>
 
 #include "gpuio/util/base.h"
+#include "gpuio/util/descriptor.h"
 #include "gpuio/util/error.h"
 
 #define ZFS_SUPER_MAGIC 0x2fc12fc1
-
-#define DELETED " (deleted)"
 
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
@@ -256,13 +255,13 @@ int backing_reopen(int fd, int flags)
 static int read_path(int fd, char path[PATH_MAX], bool *detached)
 {
 	char name[16];
-	ssize_t length, suffix = strlen(DELETED);
+	ssize_t length, suffix = strlen(PROC_DELETED);
 
 	snprintf(name, sizeof(name), "%d", fd);
 	length = readlinkat(own_descriptors, name, path, PATH_MAX - 1);
 	if (length < 0)
 		return negative_errno();
-	*detached = length > suffix && !memcmp(path + length - suffix, DELETED, suffix);
+	*detached = length > suffix && !memcmp(path + length - suffix, PROC_DELETED, suffix);
 	path[*detached ? length - suffix : length] = '\0';
 	return *path == '/' ? 0 : -ENOENT;
 }

@@ -11,9 +11,9 @@
 #include "gpuio/preload/pagemap.h"
 #include "gpuio/preload/procfs.h"
 #include "gpuio/preload/procfs_abi.h"
+#include "gpuio/util/descriptor.h"
 #include "gpuio/util/error.h"
 
-#define DELETED " (deleted)"
 /* mprotect() and madvise() split a mapping. With more parts, asking costs more than it saves. */
 #define MAX_PARTS 16
 
@@ -115,8 +115,8 @@ static bool has_name(const char *path)
 {
 	size_t length = strlen(path);
 
-	return *path == '/' &&
-	       (length < strlen(DELETED) || strcmp(path + length - strlen(DELETED), DELETED) != 0);
+	return *path == '/' && (length < strlen(PROC_DELETED) ||
+				strcmp(path + length - strlen(PROC_DELETED), PROC_DELETED) != 0);
 }
 
 static int join_next_part(const char *ptr, struct mapping *mapping)

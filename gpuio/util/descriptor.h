@@ -29,4 +29,7 @@ static inline const char *fd_path(int fd, struct fd_path *path)
 
 #define FD_PATH(fd) fd_path(fd, &(struct fd_path){ "" })
 
+/* What /proc appends to the path of a file that no longer has that name. */
+#define PROC_DELETED " (deleted)"
+
 #endif
