@@ -39,6 +39,13 @@ def verdict(met, text):
     print(f"    {'met' if met else 'MISSED'}: {text}")
 
 
+def remove(path):
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
 class Benchmark(contextlib.ExitStack):
     def __init__(self, options):
         super().__init__()
@@ -78,34 +85,41 @@ class Benchmark(contextlib.ExitStack):
         self.backing.mkdir()
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, self.backing)
-            path = self.backing / "state"
+            directory = self.backing
             if saver != PEER:
                 options = self.options.mount_options
                 mount = stack.enter_context(harness.Mount(self.backing, self.mountpoint, options))
                 stack.callback(lambda: print(mount.log, file=sys.stderr))
-                path = self.mountpoint / "state"
+                directory = self.mountpoint
             with self.worker() as trainer:
                 self.size, self.count = trainer.run("set_up", saver, self.link_out)
-                expected = self.rounds(trainer, saver, path, deadline)
+                name, expected = self.rounds(trainer, saver, directory, deadline)
                 trainer.run("end")
             if saver != PEER:
-                self.read_with_pytorch(saver, expected, deadline)
+                self.read_with_pytorch(saver, self.backing / name, expected, deadline)
 
-    def rounds(self, trainer, saver, path, deadline):
-        """Returns the digest of the last save."""
+    def rounds(self, trainer, saver, directory, deadline):
+        """A pair is a save to a new name, and a non-blocking one over it.
+
+        Returns the name and the digest of the last.
+        """
         for number in range(1 + 2 * self.options.rounds):
-            began = time.monotonic()
-            expected, figures = trainer.run("save", path, number > 0 and number % 2 == 0)
+            began, pair = time.monotonic(), (number + 1) // 2
+            path, second = directory / f"state{pair}", number > 0 and number % 2 == 0
+            expected, figures = trainer.run("save", path, second)
+            if second:
+                figures["replaced"] = figures.pop("durable")
+            elif number:
+                remove(directory / f"state{pair - 1}")
             for name, value in figures.items() if number else [("first", figures["free"])]:
                 self.samples[name, saver].append(value)
             self.samples["load", LOADERS[saver]].append(self.load(LOADERS[saver], path, expected))
             if number >= 2 and 2 * time.monotonic() - began > deadline:
                 break
-        return expected
+        return path.name, expected
 
-    def read_with_pytorch(self, saver, expected, deadline):
+    def read_with_pytorch(self, saver, path, expected, deadline):
         """That checks what reached the disk, and leaves it cached as torch.save would."""
-        path = self.backing / "state"
         if saver == "StorageWriter":
             self.load("dcp.load", path, expected)
             return
@@ -156,6 +170,9 @@ class Benchmark(contextlib.ExitStack):
             verdict(share < 0.02, "the target is under 2%")
         for _, seconds in self.table("Until durable", "durable", SAVERS):
             self.judge_rate(seconds, self.disk, "the disk", 0.95)
+        list(
+            self.table("The same, and the checkpoint that it replaces is freed", "replaced", SAVERS)
+        )
         loaders = [*LOADERS.values(), *TORCH_LOADERS]
         for name, seconds in self.table("A new process loads it", "load", loaders):
             self.judge_rate(seconds, self.link_in, "the link", 0.8)
