@@ -23,7 +23,10 @@ from gpuiofs.torch.checkpoint import StorageReader
 # Opcodes of pickle that push, pop or build a value.
 WORDS = [*(bytes([code]) for code in b"N)]}(t0RQbs.\x85\x88"), b"K\0", b"h\1", b"J\xff\xff\xff\xff"]
 # PyTorch's own errors for a device or for memory, which another machine might have.
-MACHINE_LACKS = re.compile("restore data location|device (string|type)|can't allocate memory")
+MACHINE_LACKS = re.compile(
+    "restore data location|device (string|type|module is not registered)"
+    "|Attempting to deserialize object on|can't allocate memory"
+)
 
 
 def state(first):

@@ -266,6 +266,18 @@ def test_a_record_with_a_damaged_entry_is_not_read(path, before_name, bit):
         load(path)
 
 
+def test_records_that_start_at_one_offset_keep_their_own_sizes(path):
+    torch.save([torch.ones(2), torch.arange(9.0)], path)
+    data = bytearray(path.read_bytes())
+    lengths = data.index(b"state/data/0") - 2  # of the first record's padding
+    second = data.index(bytes(torch.arange(9.0).untyped_storage()))
+    data[lengths : lengths + 2] = (second - lengths - len(b"..state/data/0")).to_bytes(2, "little")
+    path.write_bytes(data)
+    for tensors in (load(path), torch.load(path)):
+        assert [each.untyped_storage().nbytes() for each in tensors] == [8, 36]
+        assert tensors[0].tolist() == [0, 1]
+
+
 def test_joined_archives_give_what_pytorch_gives(path):
     torch.save(torch.ones(7), path)
     first = path.read_bytes()
@@ -287,6 +299,15 @@ def test_a_missing_device_or_class_is_not_taken_for_damage(path):
         path.write_bytes(whole.replace(b"os\nPathLike", name))
         with pytest.raises(error):
             load(path, weights_only=False)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_file_from_a_device_that_is_missing_loads_with_map_location(path, legacy):
+    torch.save(torch.ones(3), path, _use_new_zipfile_serialization=not legacy)
+    path.write_bytes(path.read_bytes().replace(b"\0cpu", b"\0hpu"))
+    with pytest.raises(RuntimeError, match="HPU"):
+        load(path)
+    assert load(path, {"hpu": "cpu"}).tolist() == [1, 1, 1]
 
 
 def test_an_error_of_the_programs_own_code_is_not_taken_for_damage(path):

@@ -108,6 +108,5 @@ def _read(file: File, ranges: list[tuple[int, int]], device: Any) -> dict[tuple[
     """A tensor of bytes for each (offset, size)."""
     shard = OpenShard(file)
     infos = (TensorInfo("U8", (size,), file.name, offset, size) for offset, size in ranges)
-    selections = [Selection(str(info.offset), shard, info, None) for info in infos]
-    tensors = _pytorch.load(selections, device, None)
-    return {(offset, size): tensors[str(offset)] for offset, size in ranges}
+    selections = [Selection(str(number), shard, info, None) for number, info in enumerate(infos)]
+    return dict(zip(ranges, _pytorch.load(selections, device, None).values(), strict=True))
