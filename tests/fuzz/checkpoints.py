@@ -178,15 +178,12 @@ def dcp_metadata(directory):
 
 @contextlib.contextmanager
 def dcp_data(directory):
-    """Our reader skips parts of an archive that PyTorch's checks, so the tensors are spared."""
     path, seed = save_checkpoint(directory, "*.distcp")
     payloads = [bytes(each.clone().untyped_storage()) for each in tensors()]
     places = [(seed.index(payload), payload) for payload in payloads]
 
     def run_case(rng):
-        data = bytearray(damage(rng, seed, WORDS))
-        for at, payload in places if len(data) == len(seed) else ():
-            data[at : at + len(payload)] = payload
+        data = damage(rng, seed, WORDS)
         if not rng.randrange(4):  # a part that was never written, from inside a tensor on
             at, payload = rng.choice(places)
             at += rng.randint(0, len(payload))

@@ -7,6 +7,7 @@ import os
 import pickle
 import shutil
 import threading
+import warnings
 from unittest import mock
 
 import gpuiofs
@@ -14,7 +15,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from gpuiofs.safetensors import FormatError
-from gpuiofs.torch.checkpoint import StorageReader, StorageWriter, _directory
+from gpuiofs.torch.checkpoint import StorageReader, StorageWriter, _data_file, _directory
 from harness import mount as harness
 from python.frameworks import _ranks
 from torch import nn
@@ -385,6 +386,58 @@ def test_a_data_file_that_ends_in_zeros_is_not_read(tmp_path):
     (file,) = tmp_path.glob("*.distcp")
     file.write_bytes(file.read_bytes()[:-9999] + bytes(9999))
     assert "damaged" in failure_of(dcp.load, twins, storage_reader=StorageReader(tmp_path))
+
+
+def save_twins(directory):
+    """Returns the data file. Its two archives differ in their values and their checksums."""
+    twins = {"a": torch.full((24,), 1.0), "b": torch.full((24,), 2.0)}
+    dcp.save(twins, storage_writer=dcp.FileSystemWriter(directory))
+    (file,) = directory.glob("*.distcp")
+    return file
+
+
+def load_twins(directory):
+    twins = {"a": torch.zeros(24), "b": torch.zeros(24)}
+    dcp.load(twins, storage_reader=StorageReader(directory))
+    return [set(each.tolist()) for each in twins.values()]
+
+
+def test_archives_that_differ_only_in_their_values_are_parsed_once(tmp_path):
+    save_twins(tmp_path)
+    with mock.patch.object(_data_file, "parse", wraps=_data_file.parse) as parse:
+        assert load_twins(tmp_path) == [{1}, {2}]
+    assert parse.call_count == 1
+
+
+@pytest.mark.parametrize("find", [bytes.index, bytes.rindex], ids=["first", "second"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param(b"K\x18t", b"K\x19t", id="the storage's length"),
+        pytest.param(b"\1\0\0\0000q", b"\1\0\0\0001q", id="the storage's key"),
+        pytest.param(b"\0archive/data/0FB", b"\1archive/data/0FB", id="the padding's length"),
+        pytest.param(b"archive/byteorderPK", b"archive/byteor\x91erPK", id="the directory"),
+    ],
+)
+def test_damage_around_a_tensor_is_found_in_each_archive(tmp_path, find, old, new):
+    file = save_twins(tmp_path)
+    data = file.read_bytes()
+    at = find(data, old)
+    file.write_bytes(data[:at] + new + data[at + len(old) :])
+    message = failure_of(load_twins, tmp_path)
+    assert "damaged" in message and str(file) in message
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+def test_an_object_that_the_planner_cannot_unpickle_names_the_file(tmp_path, weights_only):
+    dcp.save({"step": 1}, storage_writer=dcp.FileSystemWriter(tmp_path))
+    (file,) = tmp_path.glob("*.distcp")
+    file.write_bytes(file.read_bytes().replace(b"\x80\x02K\x01.", b"\x80\x0bK\x01."))
+    reader = StorageReader(tmp_path, weights_only=weights_only)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected pickle protocol")
+        message = failure_of(dcp.load, {"step": 0}, storage_reader=reader)
+    assert "'step' is truncated or damaged" in message and str(file) in message
 
 
 def test_a_checkpoint_that_every_rank_handed_over_outlives_them(make_mount, device):

@@ -13,7 +13,9 @@ from .._file import File
 from .._memory import borrow
 
 SIGNATURE = b"PK\x03\x04"
+DESCRIPTOR = b"PK\x07\x08"  # starts the checksum and the sizes that follow a record's data
 
+_HAS_DESCRIPTOR = 0x8
 _ENCODED = 0x2061  # the flags of a record that is encrypted, or is a patch
 LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and the extra field that follow
 
@@ -49,6 +51,12 @@ def data_offset(record: zipfile.ZipInfo, header: bytes) -> int:
     if not header.startswith(SIGNATURE):
         raise zipfile.BadZipFile(f"{record.filename} is not where the archive's directory says")
     return int(record.header_offset + LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack(header)))
+
+
+def check_end(record: zipfile.ZipInfo, following: bytes) -> None:
+    """`following` is what lies after the data. This finds a wrong length in the record's header."""
+    if record.flag_bits & _HAS_DESCRIPTOR and not following.startswith(DESCRIPTOR):
+        raise zipfile.BadZipFile(f"{record.filename} does not end where its header says")
 
 
 def data_offsets(file: File, records: Sequence[zipfile.ZipInfo]) -> list[int]:

@@ -42,6 +42,19 @@ class Storages:
         self._file.seek(offset)
 
 
+class Unread(Storages):
+    """Gives memory that nothing has filled in place of one record, which must have this size."""
+
+    def __init__(self, reader: Any, file: Any, name: str, size: int) -> None:
+        super().__init__(reader, file)
+        self._record = name, size
+
+    def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
+        if (name, size) != self._record:
+            raise ValueError(f"the archive has no record {name} of {size} bytes")
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+
 class Preloaded(Storages):
     """Reads all the storages that are bound for these kinds of device at once, straight to them.
 

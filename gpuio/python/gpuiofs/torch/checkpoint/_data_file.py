@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import io
+import math
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,11 +19,31 @@ from .._load import naming
 from .._storages import OpenShard
 from ._items import Stored, parse
 
-_HEAD = 1024  # PyTorch's archive of one tensor has about 700 bytes before it
-_TAIL = 22  # the record that ends an archive
+# PyTorch's archive of one tensor has about 700 bytes before it, and 850 after it.
+_HEAD = _TAIL = 1024
 
-# Of an archive: its first bytes, its last, and its tensor.
-_Known = list[tuple[bytes, bytes, Stored]]
+# What depends on the tensor's values: the checksums, which are in each record's descriptor and in
+# its entry of the directory, and the digits of the serialization id.
+_VARYING = re.compile(rb"(?:PK\x07\x08|PK\x01\x02.{12})(.{4})|(\d{40})", re.DOTALL)
+
+
+class _Template:
+    """An archive that was parsed. Others of its length may differ only in their tensor's values."""
+
+    def __init__(self, stored: Stored, head: bytes, tail: bytes) -> None:
+        self.stored, self._head, self._tail_size = stored, head, len(tail)
+        mask = bytearray(b"\xff" * len(tail))
+        for match in _VARYING.finditer(tail):
+            group, bits = (1, b"\0") if match[1] else (2, b"\xf0")
+            mask[match.start(group) : match.end(group)] = bits * len(match[group])
+        self._mask = int.from_bytes(mask, "little")
+        self._tail = self._masked(tail)
+
+    def _masked(self, end: bytes) -> int:
+        return int.from_bytes(end[-self._tail_size :], "little") & self._mask
+
+    def matches(self, start: bytes, end: bytes) -> bool:
+        return start.startswith(self._head) and self._masked(end) == self._tail
 
 
 class _View(io.RawIOBase):
@@ -60,13 +82,12 @@ class DataFile:
     def find(self, items: Sequence[tuple[str, int, int]]) -> list[Stored | None]:
         """The tensor of each (name, offset, length), or None where PyTorch must read it.
 
-        Unpickling takes far longer than comparing, and archives that start alike hold the same.
-        Their ends are compared too, since a file that was written only in part has zeros there.
+        Unpickling takes far longer than comparing, so only the first archive of a kind is parsed.
         """
         heads = [(at, min(n, _HEAD)) for _, at, n in items]
         tails = [(at + n - min(n, _TAIL), min(n, _TAIL)) for _, at, n in items]
         parts = _archive.read_ranges(self._file, heads + tails)
-        known: dict[int, _Known] = {}
+        known: dict[int, list[_Template]] = {}
         found: list[Stored | None] = []
         for item, start, end in zip(items, parts[: len(items)], parts[len(items) :], strict=True):
             name, offset, length = item
@@ -78,16 +99,18 @@ class DataFile:
         return found
 
     def _in_archive(
-        self, item: tuple[str, int, int], start: bytes, end: bytes, known: _Known
+        self, item: tuple[str, int, int], start: bytes, end: bytes, known: list[_Template]
     ) -> Stored | None:
         name, offset, length = item
-        for head, tail, stored in known:
-            if start.startswith(head) and end == tail:
-                return stored
+        for template in known:
+            if template.matches(start, end):
+                return template.stored
         with naming(self._file.name, brief(name)):
             parsed = parse(_View(self._file, offset, length))
         if parsed and parsed.offset <= len(start):
-            known.append((start[: parsed.offset], end, parsed))
+            after = length - parsed.offset - math.prod(parsed.shape) * parsed.dtype.itemsize
+            if after <= len(end):
+                known.append(_Template(parsed, start[: parsed.offset], end[-after:]))
         return parsed
 
     def _parse_safetensors(self, offset: int) -> dict[str, TensorInfo]:

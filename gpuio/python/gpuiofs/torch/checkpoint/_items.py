@@ -10,6 +10,7 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 from ...safetensors._targets import has_storage
 from .. import _archive
 from .._layout import Layout
+from .._storages import Unread
 
 
 def _dense_order(tensor: Any) -> tuple[int, ...] | None:
@@ -65,16 +66,21 @@ def parse(view: Any) -> Stored | None:
     """Reads an archive but for its tensor's bytes. None if PyTorch must read those."""
     reader = torch._C.PyTorchFileReader(view)
     records = _archive.storage_records(view)
-    if list(records) != ["data/0"] or not _archive.needs_only_the_bytes(reader):
+    if list(records) != ["data/0"] or "constants.pkl" in reader.get_all_records():
+        return None
+    if not _archive.needs_only_the_bytes(reader):
         return None
     record = records["data/0"]
     view.seek(record.header_offset)
     offset = _archive.data_offset(record, view.read(_archive.LOCAL_HEADER.size))
     if offset + record.file_size > view.seek(0, io.SEEK_END):
         raise ValueError("the tensor's record passes the end of its archive")
-    view.seek(0)
-    with torch.serialization.skip_data():
-        tensor = torch.load(view, "cpu", weights_only=True, mmap=False)
+    view.seek(offset + record.file_size)
+    _archive.check_end(record, view.read(len(_archive.DESCRIPTOR)))
+    storages = Unread(reader, view, "data/0", record.file_size)
+    tensor = torch.serialization._load(
+        storages, map_location="cpu", pickle_module=torch._weights_only_unpickler, encoding="utf-8"
+    )
     if type(tensor) is not torch.Tensor or not is_as_stored(tensor):
         return None
     start, order = tensor.storage_offset() * tensor.element_size(), _dense_order(tensor)

@@ -101,11 +101,11 @@ class _CheckedPlanner:
         self.fills_in_place = getattr(planner.commit_tensor, "__func__", None) is default
 
     def load_bytes(self, item: Any, value: io.BytesIO) -> None:
-        if self._weights_only and (data := value.getvalue()) not in self._checked:
-            with naming(self.path, brief(item.storage_index.fqn)):
+        with naming(self.path, brief(item.storage_index.fqn)):
+            if self._weights_only and (data := value.getvalue()) not in self._checked:
                 torch.load(io.BytesIO(data), "cpu", weights_only=True, mmap=False)
-            self._checked.add(data)
-        self._planner.load_bytes(item, value)
+                self._checked.add(data)
+            self._planner.load_bytes(item, value)
 
 
 def _read_file(file: _file.File, items: list[tuple[Any, Any]], planner: Any) -> list[Any]:
