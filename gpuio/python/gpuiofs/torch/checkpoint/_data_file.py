@@ -21,6 +21,7 @@ from ._items import Stored, parse
 
 # PyTorch's archive of one tensor has about 700 bytes before it, and 850 after it.
 _HEAD = _TAIL = 1024
+_BUFFER = 4096  # without one, parsing an archive takes about 40 reads
 
 # What depends on the tensor's values: the checksums, which are in each record's descriptor and in
 # its entry of the directory, and the digits of the serialization id.
@@ -106,7 +107,7 @@ class DataFile:
             if template.matches(start, end):
                 return template.stored
         with naming(self._file.name, brief(name)):
-            parsed = parse(_View(self._file, offset, length))
+            parsed = parse(io.BufferedReader(_View(self._file, offset, length), _BUFFER))
         if parsed and parsed.offset <= len(start):
             after = length - parsed.offset - math.prod(parsed.shape) * parsed.dtype.itemsize
             if after <= len(end):
