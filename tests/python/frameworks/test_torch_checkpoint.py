@@ -7,6 +7,7 @@ import os
 import pickle
 import shutil
 import threading
+import tracemalloc
 import warnings
 from unittest import mock
 
@@ -341,6 +342,36 @@ def test_metadata_cannot_change_pytorchs_classes(directory):
     with pytest.raises(FormatError, match="not the metadata"):
         StorageReader(directory).read_metadata()
     assert not hasattr(dcp.Metadata, "changed")
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        pytest.param(pickle.LONG_BINPUT + (1 << 22).to_bytes(4, "little"), id="memo"),
+        pytest.param(pickle.PUT + b"%d\n" % (1 << 22), id="memo as text"),
+        pytest.param(pickle.BYTEARRAY8 + (1 << 60).to_bytes(8, "little"), id="bytearray"),
+        pytest.param(pickle.BINBYTES + (1 << 26).to_bytes(4, "little"), id="bytes"),
+        pytest.param(pickle.FRAME + (1 << 26).to_bytes(8, "little"), id="frame"),
+    ],
+)
+def test_a_damaged_number_in_the_metadata_takes_no_memory(tmp_path, capfd, instruction):
+    (tmp_path / ".metadata").write_bytes(b"\x80\x05N" + instruction + b".")
+    tracemalloc.start()
+    try:
+        with pytest.raises(FormatError, match=r"damaged .*the pickle"):
+            StorageReader(tmp_path).read_metadata()
+        assert tracemalloc.get_traced_memory()[1] < 1 << 24
+    finally:
+        tracemalloc.stop()
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_metadata_of_any_protocol_is_read(tmp_path, protocol):
+    save_twins(tmp_path)
+    path = tmp_path / ".metadata"
+    path.write_bytes(pickle.dumps(pickle.loads(path.read_bytes()), protocol))
+    assert load_twins(tmp_path) == [{1}, {2}]
 
 
 def test_a_damaged_checkpoint_names_the_file_and_the_cause(tmp_path):

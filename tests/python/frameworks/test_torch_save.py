@@ -17,7 +17,7 @@ import gpuiofs
 import pytest
 import torch
 from gpuiofs.safetensors import FormatError, save_file
-from gpuiofs.torch import _layout, _snapshot, load, save
+from gpuiofs.torch import _layout, _pickles, _snapshot, load, save
 from harness import mount as harness
 from harness.mount import BUILD, REPO
 from python.frameworks import _ranks
@@ -199,6 +199,20 @@ def test_the_storages_are_read_in_one_batch(path, device, legacy):
     loaded = load(path, weights_only=not legacy)
     assert gpuiofs.last_report().done == 5 * state[0].nbytes
     assert all(map(torch.equal, loaded, state))
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_each_storages_location_is_found_without_unpickling(path, protocol, monkeypatch):
+    torch.save(torch.ones(1), path)
+    lookalike = path.read_bytes()  # which has a storage "0" from the CPU
+    tensors = [torch.ones(size, dtype=torch.uint8) for size in range(1, 400)]
+    places = ["cpu" if size % 3 == 0 else f"cuda:{size % 2}" for size in range(1, 400)]
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda each: places[len(each) - 1])
+    others = lookalike, lookalike.decode("latin-1"), "cpu", "0", 1 << 70, [0.5] * 9999, "é" * 70_000
+    torch.save([others, tensors, tensors[0][:1]], path, pickle_protocol=protocol)
+    with zipfile.ZipFile(path) as archive:
+        found = _pickles.saved_locations(archive.read("state/data.pkl"))
+    assert found == {f"data/{key}": place for key, place in enumerate(places)}
 
 
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

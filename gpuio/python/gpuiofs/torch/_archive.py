@@ -1,6 +1,5 @@
 """What an archive from torch.save holds: data.pkl, and a record data/KEY for each storage."""
 
-import pickletools
 import struct
 import sys
 import zipfile
@@ -81,27 +80,3 @@ def needs_only_the_bytes(reader: Any) -> bool:
         and not serialization._serialization_tls.skip_data
         and not torch._C._len_torch_dispatch_stack()  # such as FakeTensorMode
     )
-
-
-def saved_locations(pickle: bytes) -> dict[str, str]:
-    """Where each record's storage was when it was saved, such as "cuda:0". Runs none of the pickle.
-
-    A storage is a persistent id: a tuple that ends with its key, its location and its length.
-    """
-    locations: dict[str, str] = {}
-    memo: dict[Any, Any] = {}
-    values: list[Any] = []  # each instruction's operand, or what it fetched from the memo
-    for opcode, operand, _ in pickletools.genops(pickle):
-        if opcode.name in ("PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"):
-            memo[len(memo) if operand is None else operand] = values[-1]
-        elif opcode.name in ("GET", "BINGET", "LONG_BINGET"):
-            values.append(memo[operand])
-        elif opcode.name == "BINPERSID":
-            key, location, length, end = values[-4:]
-            if (type(key), type(location), type(length), end) != (str, str, int, None):
-                raise ValueError("torch.save did not write this pickle")
-            locations.setdefault(f"data/{key}", location)
-            values = [None]
-        elif opcode.name != "FRAME":
-            values.append(operand)
-    return locations

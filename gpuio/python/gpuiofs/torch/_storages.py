@@ -8,7 +8,8 @@ from .._file import File
 from ..safetensors import TensorInfo, _pytorch
 from ..safetensors._select import Selection
 from ..safetensors._shard import Shard
-from ._archive import data_offsets, saved_locations, storage_records
+from ._archive import data_offsets, storage_records
+from ._pickles import saved_locations
 
 
 class OpenShard(Shard):

@@ -16,6 +16,7 @@ from torch.distributed import checkpoint as dcp  # type: ignore[import-not-found
 
 from ... import _file
 from ...safetensors._header import malformed, refuse_impostor
+from .._pickles import check_sizes
 
 # Their dataclasses and enumerations are allowed. PyTorch before 2.3 also used the last.
 _MODULES = (
@@ -108,6 +109,7 @@ def read(path: str, weights_only: bool = True) -> Any:
         data = file.read()
     refuse_impostor(path, data[:64])
     try:
+        check_sizes(data)
         metadata = (_Unpickler if weights_only else pickle.Unpickler)(io.BytesIO(data)).load()
     except _Refusal as name:
         raise pickle.UnpicklingError(
