@@ -9,11 +9,22 @@ from typing import Any
 
 from .._ranges import Words, words
 from . import transfer
-from .allocator import Allocator, HostAllocator, Request
+from .allocator import Allocator, Request
 from .batch import Batch, GroupedBatch
 from .folder import Folder
 from .host_staging import HostStaging
 from .source import Ranges, Source
+
+
+def _end_to_end(bases: list[int], sizes: Words, parts: list[slice]) -> Words:
+    """The address of each sample, if those of each part lie end to end from its base."""
+    if len(parts) == 1:  # as for every Folder, which must do without NumPy
+        return words(itertools.accumulate(sizes[:-1], initial=bases[0]))
+    import numpy
+
+    starts = numpy.cumsum(sizes) - sizes
+    shifts = bases - starts[[part.start for part in parts]]
+    return words(starts + shifts.repeat([part.stop - part.start for part in parts]))
 
 
 class Reader:
@@ -38,8 +49,8 @@ class Reader:
             cleanup.callback(self._allocator.close)
             cleanup.callback(self._staging.clear)
             self._cleanup = cleanup.pop_all()
-        # A thread that reads through a staging buffer idles while the daemon fills that buffer.
-        self.spare_threads = int(self._on_mount and isinstance(self._allocator, HostAllocator))
+        # On a mount, threads also spend time on emptying their staging buffers.
+        self.spare_threads = int(self._on_mount)
 
     def read(self, indices: Words, counts: list[int]) -> Iterator[Any]:
         """Returns batches of so many samples each.
@@ -90,19 +101,16 @@ class Reader:
             axes = [(each[-1],) for each in starts]
 
         def read(bases: list[int], on_host: bool) -> Iterator[tuple[int, int]]:
-            addresses = words([])
-            for base, part, each in zip(bases, parts, starts, strict=True):
-                if width:
-                    addresses.extend(range(base, base + each[-1] * item, width * item))
-                else:
-                    addresses.extend(itertools.accumulate(ranges.sizes[part][:-1], initial=base))
+            rooms = words([width * item]) * len(indices) if width else ranges.sizes
+            addresses = _end_to_end(bases, rooms, parts)
             done = self._transfer(ranges, addresses, on_host)
             if isinstance(source, Folder):
                 lengths[:] = done
             row, pieces = (width or 0) * item, zip(addresses, done, strict=True)
             return ((address + size, row - size) for address, size in pieces if size < row)
 
-        padded = bool(width) and (isinstance(source, Folder) or lengths != [width] * len(lengths))
+        shortest = lengths[0] if source.uniform else min(lengths)
+        padded = bool(width) and (isinstance(source, Folder) or shortest != width)
         shapes = [(*each, *source.item_shape) for each in axes]
         request = Request(ranges, shapes, [each[-1] * item for each in starts], padded, read)
         arrays = self._allocator.fill(request)
