@@ -7,6 +7,11 @@
 
 #define MIN_STAGING MIB
 #define IDLE_NS	    NS_PER_S
+/*
+ * This much is never freed. CUDA unpins only after all queued work, and blocks the process's other
+ * calls until then. If a stream is waiting for one of those calls, that is a deadlock.
+ */
+#define KEPT (2 * STREAM_STAGING_MAX)
 
 static int staging_create(struct device *device, size_t wanted, struct stream_staging **out)
 {
@@ -57,20 +62,22 @@ static void staging_destroy(struct device *device, struct stream_staging *stagin
 static bool free_idle(struct device_context *devctx)
 {
 	struct stream_staging *idle = NULL, *staging, *next;
-	bool left;
+	size_t total = 0;
 
 	context_lock();
+	LL_FOREACH(devctx->stagings, staging)
+		total += staging->size;
 	LL_FOREACH_SAFE(devctx->stagings, staging, next) {
-		if (!staging->users && now_ns() - staging->used_at >= IDLE_NS) {
+		if (total > KEPT && !staging->users && now_ns() - staging->used_at >= IDLE_NS) {
+			total -= staging->size;
 			LL_DELETE(devctx->stagings, staging);
 			LL_PREPEND(idle, staging);
 		}
 	}
-	left = devctx->stagings;
 	context_unlock();
 	LL_FOREACH_SAFE(idle, staging, next)
 		staging_destroy(devctx->device, staging);
-	return left;
+	return total > KEPT;
 }
 
 static struct stream_staging *find(const struct device_context *devctx, void *stream, size_t size)

@@ -1,7 +1,7 @@
 /*
  * Pinned host memory for the stream transfers that the daemon cannot do. The transfers that one
- * thread puts on one stream share a staging buffer, since they run one after the other. One that
- * has been idle for a second is freed.
+ * thread puts on one stream share a staging buffer, since they run one after the other. An idle
+ * one serves the next stream. If there are many, it is freed after a second.
  */
 #ifndef GPUIO_CLIENT_STREAM_STAGING_H
 #define GPUIO_CLIENT_STREAM_STAGING_H

@@ -34,9 +34,13 @@ class Gate:
         self._word = c_uint32.from_address(word)
         self._word.value = 0
         # pytest's timeout cannot interrupt a call that waits in the driver.
-        self._watchdog = threading.Timer(30, self.release)
+        self._watchdog, self.timed_out = threading.Timer(30, self._time_out), False
         self._watchdog.daemon = True
         self._watchdog.start()
+
+    def _time_out(self):
+        self.timed_out = True
+        self.release()
 
     @property
     def is_open(self):
@@ -51,6 +55,7 @@ class Gate:
 
     def __exit__(self, *_):
         self.release()
+        assert not self.timed_out, "a call waited for the stream that the gate held"
 
 
 class Runtime:

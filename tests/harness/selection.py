@@ -130,6 +130,8 @@ LONG = (
     "transfers/test_resident.py::test_processes_share",
     "transfers/test_staleness.py::test_a_signal",
     "transfers/test_stream.py::test_a_long_transfer",
+    "transfers/test_stream.py::test_an_idle_staging",
+    "transfers/test_stream.py::test_idle_staging",
 )
 
 

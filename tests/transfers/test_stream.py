@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import signal
+import time
 
 import pytest
 from harness import _library as lib
@@ -162,35 +163,48 @@ def test_descriptors_reach_a_new_engine_in_mid_stream(gpu, kind):
     buffer.expect((0, DATA[:MIB]))
 
 
-def read_on_many_streams(runtime, path):
+def read_on_many_streams(runtime, path, size):
     file, results = lib.File(path), [ctypes.c_ssize_t() for _ in range(3)]
-    ptr, streams = runtime.alloc(3 * MIB, "managed"), [runtime.create_stream() for _ in results]
+    ptr, streams = runtime.alloc(3 * size, "managed"), [runtime.create_stream() for _ in results]
     while True:
         for i, (stream, result) in enumerate(zip(streams, results, strict=True)):
             runtime.gate(stream)
-            arguments = (ptr + i * MIB, MIB, i * MIB, ctypes.byref(result), stream, 0)
+            arguments = (ptr + i * size, size, i * MIB, ctypes.byref(result), stream, 0)
             lib.call("stream_read", file.handle, *arguments)
         say("queued")
         pause()
         runtime.open_gates()
         runtime.synchronize()
-        say(runtime.download(ptr, 3 * MIB))
-        runtime.fill(ptr, 0, 3 * MIB)
+        say(b"".join(runtime.download(ptr + i * size, MIB) for i in range(3)))
+        runtime.fill(ptr, 0, 3 * size)
         pause()
 
 
 @needs_double
-def test_staging_buffers_are_freed_once_they_are_idle(gpu):
-    child = gpu.child(read_on_many_streams, gpu.file(DATA).path)
+def test_idle_staging_buffers_are_freed_but_for_two(gpu):
+    child = gpu.child(read_on_many_streams, gpu.file(DATA).path, 8 * MIB + 1)
 
     def pinned():
         return gpu.runtime.counters(child.pid).pinned_bytes
 
-    assert child.next() == "queued" and pinned() == 3 * MIB
+    assert child.next() == "queued" and pinned() == 3 * 64 * MIB
     child.resume()
     assert child.next() == DATA[: 3 * MIB]
-    wait_until(lambda: pinned() == 0, "the staging buffers to be freed")
+    wait_until(lambda: pinned() == 2 * 64 * MIB, "a staging buffer to be freed")
     child.resume()
-    assert child.next() == "queued" and pinned() == 3 * MIB
+    assert child.next() == "queued" and pinned() == 3 * 64 * MIB
     child.resume()
     assert child.next() == DATA[: 3 * MIB]
+
+
+def test_an_idle_staging_buffer_holds_up_no_call(gpu):
+    runtime, file = gpu.runtime, gpu.open(gpu.file(DATA).backing)
+    buffer, stream = gpu.buffer(MIB, register=False), runtime.create_stream()
+    enqueue(gpu, "read", file, buffer.ptr, MIB, 0, stream)
+    runtime.sync(stream)
+    with runtime.gate(stream):
+        time.sleep(2)  # the library looks for idle buffers meanwhile
+        result = enqueue(gpu, "read", file, buffer.ptr, MIB, 1, stream)
+    runtime.sync(stream)
+    assert result.value == MIB
+    buffer.expect((0, DATA[1:][:MIB]))
