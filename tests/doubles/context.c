@@ -36,7 +36,7 @@ CUcontext context_of_physical(int physical)
 	return NULL;
 }
 
-void contexts_forgive(void)
+void contexts_clear_errors(void)
 {
 	for (int i = 0; i < count; i++)
 		contexts[i].broken = 0;

@@ -242,6 +242,6 @@ int double_reset(void)
 		double_clear(i);
 	control->fault_count = 0;
 	restore_settings();
-	contexts_forgive();
+	contexts_clear_errors();
 	return atomic_exchange(&control->violations, 0);
 }

@@ -35,7 +35,7 @@ CUresult need_context(const char *function, const char *operation);
 CUcontext context_current(void);
 CUcontext context_of(int ordinal); /* NULL if there is no such device */
 CUcontext context_of_physical(int physical);
-void contexts_forgive(void);
+void contexts_clear_errors(void);
 
 extern _Thread_local bool in_host_function;
 

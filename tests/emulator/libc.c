@@ -21,9 +21,9 @@ const struct flavor flavor = { true, "GPUIOFS_EMULATOR", NULL };
 static struct stat nodes[GPUS + 1];
 static atomic_uint node_count;
 
-/* control.c asks for this, and nothing here stays broken. */
-void contexts_forgive(void);
-void contexts_forgive(void)
+/* double_reset() calls this. The emulator has no lasting errors to clear. */
+void contexts_clear_errors(void);
+void contexts_clear_errors(void)
 {
 }
 

@@ -87,7 +87,7 @@ def first_read(bench, file, buffer):
     return Process(bench, bench.engine.pid)
 
 
-class Flight:
+class PausedRead:
     """A call that reads DATA many times over, whose engine has been stopped in the middle."""
 
     def __init__(self, bench, file, buffer, repeats=None):

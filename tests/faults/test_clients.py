@@ -15,7 +15,7 @@ from faults._rig import (
     DATA,
     PATIENCE,
     SIZE,
-    Flight,
+    PausedRead,
     descriptors,
     on_hardware,
     start,
@@ -255,12 +255,12 @@ def test_forking_in_mid_transfer_disturbs_neither_side(host):
 
 def test_memory_freed_in_mid_transfer_harms_nothing_at_its_address(gpu):
     file, buffer = gpu.file(DATA, flags=REQUIRE_DAEMON), gpu.buffer(SIZE)
-    flight = Flight(gpu, file, buffer)
+    paused = PausedRead(gpu, file, buffer)
     gpu.runtime.free(buffer.base)
     buffer.base = None
     successor = gpu.buffer(SIZE, register=False)
-    flight.engine.signal(signal.SIGCONT)
-    flight.call.result(PATIENCE)
+    paused.engine.signal(signal.SIGCONT)
+    paused.call.result(PATIENCE)
     successor.expect()
     assert file.read(successor.ptr, SIZE) == SIZE
     successor.expect((0, DATA))

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from faults._rig import DATA, PATIENCE, SIZE, Flight, Process, first_read, start
+from faults._rig import DATA, PATIENCE, SIZE, PausedRead, Process, first_read, start
 from harness import _library as lib
 from harness._child import pause, say
 from harness._library import KIB, REQUIRE_DAEMON
@@ -28,15 +28,15 @@ def outlives_daemon(file):
 def test_a_read_finishes_locally_where_the_descriptor_still_works(bench):
     file, buffer = bench.file(DATA), bench.buffer(SIZE)
     works = outlives_daemon(file)
-    flight = Flight(bench, file, buffer)
+    paused = PausedRead(bench, file, buffer)
     buffer.clear()
     bench.mount.kill()
     if works:
-        assert "daemon-lost" in flight.finish().reasons
+        assert "daemon-lost" in paused.finish().reasons
         buffer.expect((0, DATA))
     else:
-        assert flight.call.result(PATIENCE)[0] == -errno.ENOTCONN
-    assert flight.engine.ends_within(PATIENCE)
+        assert paused.call.result(PATIENCE)[0] == -errno.ENOTCONN
+    assert paused.engine.ends_within(PATIENCE)
 
     bench.mount.start()
     buffer.clear()
@@ -50,12 +50,12 @@ def test_otherwise_it_names_the_cause_and_the_buffer_is_left_alone(host, options
     host.remount(options)
     file, buffer = host.file(DATA, flags=flags), host.buffer(SIZE)
     # The engine is continued before it learns of the end, and might finish a shorter call.
-    flight = Flight(host, file, buffer, repeats=4000)
+    paused = PausedRead(host, file, buffer, repeats=4000)
     host.mount.kill(signum)
-    result, _, message = flight.call.result(PATIENCE)
+    result, _, message = paused.call.result(PATIENCE)
     buffer.clear()
     assert result == -errno.ENOTCONN and "daemon of this mount has died" in message
-    assert flight.engine.ends_within(PATIENCE)
+    assert paused.engine.ends_within(PATIENCE)
     with fails(errno.ENOTCONN, "mount again"):
         file.read(buffer.ptr, SIZE)
     buffer.expect()
@@ -150,7 +150,7 @@ def test_every_acknowledged_write_is_in_the_backing_file(host, options, with_eng
     assert written[:end] == source[:end] and written[end + piece :] == DATA[end + piece :]
 
 
-def stuck_in_notice(pid):
+def stuck_in_invalidation(pid):
     stacks = (task / "stack" for task in Path(f"/proc/{pid}/task").iterdir())
     return any("invalidate_inode_pages2" in stack.read_text() for stack in stacks)
 
@@ -167,7 +167,7 @@ def test_a_daemon_killed_while_it_waits_for_its_own_page_exits(host, make_mount)
     storage.stop()
     start(os.posix_fadvise, file.fd, 0, 4096, os.POSIX_FADV_WILLNEED).result(PATIENCE)
     call = start(file.read, buffer.ptr, 4096)
-    wait_until(lambda: stuck_in_notice(mount.pid), "the daemon to wait for the page")
+    wait_until(lambda: stuck_in_invalidation(mount.pid), "the daemon to wait for the page")
     assert not call.done()
     mount.process.kill()
     storage.signal(signal.SIGCONT)

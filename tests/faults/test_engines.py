@@ -13,7 +13,7 @@ from faults._rig import (
     DATA,
     PATIENCE,
     SIZE,
-    Flight,
+    PausedRead,
     Process,
     first_read,
     loop_disk,
@@ -36,15 +36,15 @@ def posix_works(mount):
 
 def test_a_killed_engine_is_replaced_and_the_transfer_finishes(bench):
     file, buffer = bench.file(DATA, flags=REQUIRE_DAEMON), bench.buffer(SIZE)
-    flight = Flight(bench, file, buffer)
+    paused = PausedRead(bench, file, buffer)
     assert posix_works(bench.mount)
     buffer.clear()
-    flight.engine.signal(signal.SIGKILL)
+    paused.engine.signal(signal.SIGKILL)
     assert posix_works(bench.mount)
-    assert flight.finish().daemon == flight.repeats * SIZE
+    assert paused.finish().daemon == paused.repeats * SIZE
     buffer.expect((0, DATA))
     assert (bench.stats.engine_failures, bench.stats.buffers) == (1, 1)
-    assert f"engine {flight.engine.pid} of user 0 died of signal 9" in bench.mount.log
+    assert f"engine {paused.engine.pid} of user 0 died of signal 9" in bench.mount.log
 
 
 def test_a_stopped_engine_is_replaced_at_the_deadline(bench):

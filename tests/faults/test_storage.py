@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from faults._rig import DATA, PATIENCE, SIZE, Flight, Process, first_read, loop_disk, run, start
+from faults._rig import DATA, PATIENCE, SIZE, PausedRead, Process, first_read, loop_disk, run, start
 from harness import _library as lib
 from harness._library import MIB, REQUIRE_DAEMON
 from harness.gpu import MODE, needs_double, needs_emulator, require_pin
@@ -24,17 +24,17 @@ def test_a_file_may_be_replaced_deleted_or_truncated_in_mid_transfer(bench):
         (replaced, lambda: bench.mount.create("new", DATA[::-1]).rename(replaced.path)),
         (deleted, deleted.backing.unlink),
     ):
-        flight = Flight(bench, file, buffer)
+        paused = PausedRead(bench, file, buffer)
         change()
-        flight.engine.signal(signal.SIGCONT)
-        flight.finish()
+        paused.engine.signal(signal.SIGCONT)
+        paused.finish()
         buffer.expect((0, DATA))
 
-    flight = Flight(bench, cut, buffer)
+    paused = PausedRead(bench, cut, buffer)
     os.truncate(cut.backing, MIB + 1)
-    flight.engine.signal(signal.SIGCONT)
-    result, _, message = flight.call.result(PATIENCE)
-    assert flight.repeats * (MIB + 1) <= result <= flight.repeats * SIZE, message
+    paused.engine.signal(signal.SIGCONT)
+    result, _, message = paused.call.result(PATIENCE)
+    assert paused.repeats * (MIB + 1) <= result <= paused.repeats * SIZE, message
     # A double spoils the whole of a copy from a block that has lost pages.
     if not bench.runtime or MODE == "real":
         assert buffer.get(MIB + 1) == DATA[: MIB + 1]

@@ -357,8 +357,11 @@ def gpu_machine():
             yield Machine(public, Path(state))
 
 
-def _lend(request, machine, name):
-    """The parameters `kind` and `pin` of a test are checked against the runtime's version."""
+def _use_runtime(request, machine, name):
+    """Yields the runtime to a test, then cleans up and fails the test if a double saw misuse.
+
+    The test is skipped if the runtime is too old for its parameter `kind` or `pin`.
+    """
     runtime = machine.open(name)
     parameters = _parameters(request.node)
     require_kind(runtime, str(parameters.get("kind")))
@@ -378,17 +381,17 @@ def _lend(request, machine, name):
 @pytest.fixture(params=["cuda", "hip"])
 def runtime(request, gpu_machine):
     """Runs the test on each runtime, with device 0 current. Frees what the test leaves."""
-    yield from _lend(request, gpu_machine, request.param)
+    yield from _use_runtime(request, gpu_machine, request.param)
 
 
 @pytest.fixture
 def cuda(request, gpu_machine):
-    yield from _lend(request, gpu_machine, "cuda")
+    yield from _use_runtime(request, gpu_machine, "cuda")
 
 
 @pytest.fixture
 def hip(request, gpu_machine):
-    yield from _lend(request, gpu_machine, "hip")
+    yield from _use_runtime(request, gpu_machine, "hip")
 
 
 @pytest.fixture

@@ -90,7 +90,7 @@ static void read_again(const struct site *site)
 	truth = SYSTEM(openat(site->backing, name, O_RDONLY));
 	LIBRARY(gpuiofs_file_register(fd, site->flags, &file));
 	read_ranges(file, truth, 1);
-	read_ranges(file, truth, random_below(2) ? 1 : some());
+	read_ranges(file, truth, random_below(2) ? 1 : random_range_count());
 	read_whole(fd, truth);
 	LIBRARY(gpuiofs_file_unregister(file));
 	SYSTEM(close(truth));

@@ -127,7 +127,7 @@ void transfer_begin(void)
 	struct itimerspec when = { .it_value.tv_nsec = (20 * NS_PER_US) << random_below(7) };
 	timer_t timer;
 
-	if (client.score->doom != DOOM_IN_TRANSFER)
+	if (client.score->kill_point != KILL_IN_TRANSFER)
 		return;
 	SYSTEM(timer_create(CLOCK_MONOTONIC, &death, &timer));
 	SYSTEM(timer_settime(timer, 0, &when, NULL));

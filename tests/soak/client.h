@@ -14,10 +14,10 @@
 #define SMALL_FILES	 64
 #define EXIT_WRONG_BYTES 3
 
-enum doom {
-	DOOM_NONE,
-	DOOM_IN_TRANSFER, /* die in the course of the next transfer or save */
-	DOOM_AFTER_COMMIT,
+enum kill_point {
+	KILL_NEVER,
+	KILL_IN_TRANSFER, /* die in the course of the next transfer or save */
+	KILL_AFTER_COMMIT,
 };
 
 #define BUFFER_SIZE   (4 * MIB)
@@ -37,7 +37,7 @@ struct score {
 	atomic_ulong daemon_bytes;
 	atomic_ulong orphan_saves; /* that were finished after their process had died */
 	atomic_ulong changes;
-	atomic_ulong doom; /* set by run.py */
+	atomic_ulong kill_point; /* set by run.py */
 	struct save_progress saves[MOUNTS];
 };
 

@@ -17,8 +17,8 @@ from soak import footprint
 
 # These match client.h.
 MOUNTS, LARGE_FILES, SMALL_FILES, EXIT_WRONG_BYTES = 3, 4, 64, 3
-DOOM_NONE, DOOM_IN_TRANSFER, DOOM_AFTER_COMMIT = range(3)
-_COUNTERS = "operations", "bytes", "daemon_bytes", "orphan_saves", "changes", "doom"
+KILL_NEVER, KILL_IN_TRANSFER, KILL_AFTER_COMMIT = range(3)
+_COUNTERS = "operations", "bytes", "daemon_bytes", "orphan_saves", "changes", "kill_point"
 Score = lib.struct(**dict.fromkeys(_COUNTERS, ctypes.c_ulong), saves=ctypes.c_ulong * 3 * MOUNTS)
 
 
@@ -47,7 +47,7 @@ class Client:
         self._start()
 
     def _start(self):
-        self.score.doom = DOOM_NONE
+        self.score.kill_point = KILL_NEVER
         self._seen, self._seen_at = self.score.operations, time.monotonic()
         seed, pause = random.getrandbits(63), self.options.pause
         args = self._root, self.index, self.device, seed, pause, int(self.hooked)
@@ -76,7 +76,7 @@ class Client:
     def attend(self):
         """Replaces a process that died as it was told to. Any other end fails, as does a hang."""
         status, name = self.process.poll(), f"client {self.index} ({self.device})"
-        if status == -signal.SIGKILL and self.score.doom:
+        if status == -signal.SIGKILL and self.score.kill_point:
             self.deaths += 1
             self._read_report()
             self._start()

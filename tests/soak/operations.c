@@ -25,7 +25,7 @@ static void read_large(struct site *site)
 	fd = SYSTEM(openat(site->mount, name, random_below(8) ? O_RDONLY : O_RDONLY | O_DIRECT));
 	truth = SYSTEM(openat(site->backing, name, O_RDONLY));
 	LIBRARY(gpuiofs_file_register(fd, site->flags, &file));
-	read_ranges(file, truth, random_below(2) ? 1 : some());
+	read_ranges(file, truth, random_below(2) ? 1 : random_range_count());
 	if (!random_below(128))
 		LIBRARY(gpuiofs_evict(file, GPUIOFS_EVICT_PAGES | GPUIOFS_EVICT_DISK));
 	LIBRARY(gpuiofs_file_unregister(file));
@@ -39,14 +39,14 @@ static void read_small_files(struct site *site)
 	char names[MAX_RANGES][NAME_SIZE];
 	struct plan plan;
 
-	begin_reading(&plan, some());
+	begin_reading(&plan, random_range_count());
 	for (size_t i = 0; i < plan.count; i++) {
 		const struct gpuiofs_range *range = &plan.ranges[i];
 		int truth;
 
 		snprintf(names[i], NAME_SIZE, "small/%d", (int)random_below(SMALL_FILES));
 		truth = SYSTEM(openat(site->backing, names[i], O_RDONLY));
-		aim(&plan, i, truth);
+		choose_offset(&plan, i, truth);
 		SYSTEM(close(truth));
 		files[i] = (struct gpuiofs_named){ names[i], range->ptr, range->size,
 						   .offset = range->offset };
@@ -70,7 +70,7 @@ static void write_own(struct site *site)
 	struct plan plan;
 	size_t shift;
 
-	make_plan(&plan, random_below(2) ? 1 : some(), OWN_SIZE);
+	make_plan(&plan, random_below(2) ? 1 : random_range_count(), OWN_SIZE);
 	shift = random_below(OWN_SIZE - plan.span + 1);
 	random_fill(image, plan.span);
 	buffer_put(image, plan.span);

@@ -69,7 +69,7 @@ void begin_reading(struct plan *plan, size_t count)
 	buffer_put(image, plan->span);
 }
 
-void aim(struct plan *plan, size_t index, int truth)
+void choose_offset(struct plan *plan, size_t index, int truth)
 {
 	struct gpuiofs_range *range = &plan->ranges[index];
 
@@ -87,7 +87,7 @@ void check_buffer(const struct plan *plan, const char *what)
 	compare(actual, image, plan->span, what);
 }
 
-size_t some(void)
+size_t random_range_count(void)
 {
 	return 2 + random_below(MAX_RANGES - 1);
 }
@@ -112,7 +112,7 @@ void read_ranges(struct gpuiofs_file *file, int truth, size_t count)
 
 	begin_reading(&plan, count);
 	for (size_t i = 0; i < count; i++)
-		aim(&plan, i, truth);
+		choose_offset(&plan, i, truth);
 	move(file, &plan, false);
 	check_buffer(&plan, count > 1 ? "readv" : "read");
 }

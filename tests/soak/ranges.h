@@ -25,7 +25,7 @@ void check_buffer(const struct plan *plan, const char *what);
 off_t size_of(int fd);
 
 /* A number of ranges, at least two. */
-size_t some(void);
+size_t random_range_count(void);
 
 /* Every order of magnitude is as likely, and half of all ranges are aligned as direct I/O likes. */
 void make_plan(struct plan *plan, size_t count, size_t most);
@@ -36,7 +36,7 @@ void begin_reading(struct plan *plan, size_t count);
 char *in_image(const struct gpuiofs_range *range);
 
 /* Chooses a place in the file, perhaps across or past its end, and notes what lies there. */
-void aim(struct plan *plan, size_t index, int truth);
+void choose_offset(struct plan *plan, size_t index, int truth);
 
 void move(struct gpuiofs_file *file, struct plan *plan, bool write);
 

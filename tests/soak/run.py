@@ -73,7 +73,9 @@ class Soak:
 
     def kill_client(self):
         victim = random.choice([client for client in self.clients if client is not self.spared])
-        victim.score.doom = random.choice((clients.DOOM_IN_TRANSFER, clients.DOOM_AFTER_COMMIT))
+        victim.score.kill_point = random.choice(
+            (clients.KILL_IN_TRANSFER, clients.KILL_AFTER_COMMIT)
+        )
 
     def kill_engine(self):
         """Waits a moment for it to have work."""

@@ -96,7 +96,7 @@ static void read_back(const struct site *site, unsigned owner)
 	if (fd < 0)
 		return;
 	LIBRARY(gpuiofs_file_register(fd, site->flags, &file));
-	read_ranges(file, fd, random_below(2) ? 1 : some());
+	read_ranges(file, fd, random_below(2) ? 1 : random_range_count());
 	LIBRARY(gpuiofs_file_unregister(file));
 	SYSTEM(close(fd));
 }
@@ -147,7 +147,7 @@ static int finish(struct gpuiofs_save *save, struct save_progress *progress)
 	if (err)
 		return err;
 	progress->committed = progress->begun;
-	if (client.score->doom == DOOM_AFTER_COMMIT)
+	if (client.score->kill_point == KILL_AFTER_COMMIT)
 		raise(SIGKILL);
 	/* The commit has returned, so this must not reach the file. */
 	memset(image, 0, PERIOD);

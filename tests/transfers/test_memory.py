@@ -65,7 +65,7 @@ def test_the_current_device_stays_while_another_is_filled(gpu):
         buffer.expect((0, DATA[:MIB]))
 
 
-def test_unregistered_memory_is_lent_for_one_call_when_that_pays(gpu):
+def test_unregistered_memory_is_exported_for_one_call_when_that_pays(gpu):
     file, buffer = gpu.file(DATA), gpu.buffer(len(DATA), register=False)
     file.read(buffer.ptr, MIB)
     assert lib.report().daemon == 0 and "unregistered" in lib.report().reasons

@@ -173,7 +173,7 @@ def test_a_first_write_that_cannot_be_read_back_is_bounced(gpu):
 
 
 @needs_double
-def test_a_relay_serves_only_those_who_require_p2p(nvidia):
+def test_p2p_staging_serves_only_those_who_require_p2p(nvidia):
     nvidia.runtime.enable_p2p(p2p_imports=0)
     file, buffer = cold(nvidia), nvidia.buffer(WHOLE)
     file.read(buffer.ptr, WHOLE)

@@ -65,7 +65,7 @@ def test_the_descriptor_is_readable_while_there_is_something_to_reap(host, queue
     assert not queue.readable(0)
 
 
-def test_a_failure_is_a_completion_with_a_sentence(host, queue):
+def test_a_failure_is_a_completion_with_an_error_message(host, queue):
     file, buffer = host.file(DATA), host.buffer(MIB)
     queue.submit((file, buffer.ptr, 9, 0, 1, OP_READ), (file, buffer.ptr, MIB + 1, 0, 2, OP_READ))
     assert queue.reap(2) == {1: 9, 2: -errno.EFAULT}

@@ -74,7 +74,7 @@ def test_a_long_transfer_goes_in_steps_where_the_daemon_cannot_help(gpu, kind):
     assert os.pread(file.fd, len(data), 0) == data[5:] + data[-5:]
 
 
-def test_unregistered_memory_is_lent_until_the_transfer_has_run(gpu):
+def test_unregistered_memory_is_exported_until_the_transfer_has_run(gpu):
     file, buffer = gpu.file(DATA, flags=REQUIRE_DAEMON), gpu.buffer(MIB, register=False)
     result = enqueue(gpu, "read", file, buffer.ptr, MIB, 1, None)
     gpu.runtime.sync()
