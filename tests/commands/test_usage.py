@@ -91,7 +91,7 @@ def test_a_name_in_an_error_cannot_drive_the_terminal(command, mount):
 
 
 @pytest.mark.parametrize("command", ["stats", "doctor"])
-def test_nor_can_one_in_a_report(command, make_mount, scratch):
+def test_a_name_in_a_report_cannot_drive_the_terminal(command, make_mount, scratch):
     (scratch / "a\x1b[2J").mkdir()
     mount = make_mount(backing=scratch / "a\x1b[2J", path=scratch / "a\x1b[2J")
     said = gpuiofs(command, mount.path).stdout

@@ -164,7 +164,7 @@ def test_a_handle_can_be_imported_twice(runtime):
 
 @needs_double
 @pytest.mark.parametrize("major", [5, 6])
-def test_so_it_can_by_older_hip_versions(hip, major):
+def test_older_hip_versions_can_import_a_handle_twice(hip, major):
     ptr, handle = export(hip)
     counters = hip.counters(apart(import_twice, "hip", handle, env=hip_env(hip, major)))
     assert hip.download(ptr, 11) == b"firstsecond"

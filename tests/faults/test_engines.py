@@ -315,7 +315,7 @@ def test_an_eviction_that_an_engine_refuses_is_a_failure(host, scratch):
         lib.ioctl(file.fd, "evict")
 
 
-def test_an_eviction_is_content_with_an_engines_death(host, scratch):
+def test_an_eviction_succeeds_although_its_engine_dies(host, scratch):
     file, _ = registered_with_impostor(host, scratch, "pass")
     lib.ioctl(file.fd, "evict")
 

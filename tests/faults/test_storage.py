@@ -92,7 +92,7 @@ def test_a_disk_error_is_an_error_that_says_how_far_it_got(host, scratch, mode):
 
 @needs_double
 @needs_emulator
-def test_so_it_is_on_the_way_to_a_gpu(gpu, scratch, mode):
+def test_a_disk_error_on_the_way_to_a_gpu_says_how_far_it_got(gpu, scratch, mode):
     check_disk_errors(gpu, scratch, mode)
 
 

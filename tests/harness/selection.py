@@ -38,7 +38,7 @@ UNFIT = (
     "stores/test_prefetch.py::test_an_object_store",
     "stores/test_prefetch.py::test_listing_headers",
     "stores/test_prefetch.py::test_a_transfer_keeps",
-    "stores/test_prefetch.py::test_so_does_reading_many",
+    "stores/test_prefetch.py::test_reading_many_files_keeps",
 )
 
 UNFIT_FOR_THREAD = (

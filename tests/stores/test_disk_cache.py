@@ -54,7 +54,7 @@ def test_a_file_is_copied_and_served_from_there_after_a_restart(
 
 
 @pytest.mark.parametrize("limits", ["drops-pages", "no-pages"])
-def test_so_it_is_on_stores_that_keep_no_pages(make_store, make_mount, cache, limits):
+def test_a_file_is_copied_from_a_store_that_keeps_no_pages(make_store, make_mount, cache, limits):
     store = make_store(limits)
     mount = make_mount(f"cache_dir={cache}", backing=store.path)
     for count, name in enumerate(["data", "model.pt"], 1):

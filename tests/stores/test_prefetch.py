@@ -108,7 +108,7 @@ def test_readers_that_share_a_descriptor_keep_their_own_locks(make_store, make_m
         fcntl.flock(second, fcntl.LOCK_EX)
 
 
-def test_they_see_a_change_at_the_next_open(make_store, make_mount):
+def test_readers_see_a_change_at_the_next_open(make_store, make_mount):
     store = make_store("drops-pages")
     put(store, MODEL, DATA)
     path = make_mount(backing=store.path).path / MODEL
@@ -118,7 +118,7 @@ def test_they_see_a_change_at_the_next_open(make_store, make_mount):
         assert path.read_bytes() == DATA[::-1]
 
 
-def test_so_they_do_where_the_times_do_not_show_it(make_store, make_mount):
+def test_the_next_open_sees_a_change_that_the_times_do_not_show(make_store, make_mount):
     store = make_store("drops-pages,whole-times")
     path = make_mount(backing=store.path).path / MODEL
     time.sleep(1 - time.time() % 1)
@@ -285,7 +285,7 @@ def test_a_transfer_keeps_the_stores_queue_full(make_store, host, kind):
     assert store.control.most_reads_in_flight >= 10
 
 
-def test_so_does_reading_many_files(make_store, bench):
+def test_reading_many_files_keeps_the_stores_queue_full(make_store, bench):
     store, size, count = make_store(open=0.01, read=0.25), 10_000, 128
     with ThreadPoolExecutor() as pool:
         pool.map(lambda i: store.put(str(i), DATA[i : i + size]), range(count))
