@@ -17,8 +17,4 @@ if(VENDOR_CUDA_INCLUDE AND VENDOR_HIP7_INCLUDE)
 endif()
 
 add_subdirectory(overhead)
-
-include(posix.cmake OPTIONAL)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/posix/CMakeLists.txt)
-  add_subdirectory(posix)
-endif()
+add_subdirectory(posix)

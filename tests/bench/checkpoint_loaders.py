@@ -51,14 +51,12 @@ def load_prefetch(paths, device, threads, together):
     return tensors
 
 
-def load_fastsafetensors(
-    paths, device, threads=16, bounce_mib=16, block_mib=16384, gds=False, direct=False
-):
+def load_fastsafetensors(paths, device, threads=16, bounce_mib=16, block_mib=16384, direct=False):
     from fastsafetensors import SafeTensorsFileLoader
 
     os.environ["FASTSAFETENSORS_ODIRECT"] = str(int(direct))  # by default it passes the cache by
     loader = SafeTensorsFileLoader(
-        None, device, bbuf_size_kb=bounce_mib * 1024, max_threads=threads, nogds=not gds
+        None, device, bbuf_size_kb=bounce_mib * 1024, max_threads=threads, nogds=True
     )
     loader.add_filenames({0: paths})
     buffers = loader.copy_files_to_device(max_copy_block_size=block_mib * MIB)

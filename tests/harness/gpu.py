@@ -323,13 +323,13 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: uses a GPU runtime (added by its fixtures)")
 
 
-def _parameters(item):
+def parameters_of(item):
     return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def _can_run(item):
     """A test that needs both a double and the emulator runs on either."""
-    adapted = ADAPTED and _parameters(item).get("runtime") == "hip"
+    adapted = ADAPTED and parameters_of(item).get("runtime") == "hip"
     if adapted and item.get_closest_marker("needs_one_runtime"):
         return False
     marked = {"double": "needs_double", "emulated": "needs_emulator"}
@@ -363,7 +363,7 @@ def _use_runtime(request, machine, name):
     The test is skipped if the runtime is too old for its parameter `kind` or `pin`.
     """
     runtime = machine.open(name)
-    parameters = _parameters(request.node)
+    parameters = parameters_of(request.node)
     require_kind(runtime, str(parameters.get("kind")))
     require_pin(runtime, parameters.get("pin"))
     runtime.current_device = 0

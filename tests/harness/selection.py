@@ -8,7 +8,7 @@ import zlib
 from collections import defaultdict
 
 import pytest
-from harness.gpu import MODE
+from harness.gpu import MODE, parameters_of
 
 SANITIZER = os.environ.get("GPUIOFS_SANITIZER")
 
@@ -139,10 +139,6 @@ def is_in(entries, item):
     return item.nodeid.removeprefix("tests/").startswith(entries)
 
 
-def parameters(item):
-    return item.callspec.params if hasattr(item, "callspec") else {}
-
-
 def cases_by_test(items):
     """Gives each test's cases, and a number that spreads the choices among tests."""
     cases = defaultdict(list)
@@ -165,7 +161,7 @@ def light_under_sanitizer(items):
 
 def light_on_emulator(items):
     short = [item for item in items if not is_in(SLOW + LONG, item)]
-    on_hip = [item for item in short if parameters(item).get("runtime") != "cuda"]
+    on_hip = [item for item in short if parameters_of(item).get("runtime") != "cuda"]
     return one_case_each(on_hip) | {item for item in short if is_in("amd/", item)}
 
 
@@ -174,7 +170,7 @@ def light_on_doubles(items):
     light = set(items)
     for group, spread in cases_by_test(items):
         cuda, hip = (
-            [item for item in group if parameters(item).get("runtime") == name]
+            [item for item in group if parameters_of(item).get("runtime") == name]
             for name in ("cuda", "hip")
         )
         if len(cuda) == len(hip) and (len(hip) > 2 or is_in(SLOW + LONG, group[0])):

@@ -1,11 +1,10 @@
 """What the tests of saves share."""
 
-import json
 import os
 
 from harness._library import MIB
+from harness.commands import report
 from harness.library import random_bytes
-from harness.mount import gpuiofs
 
 BLOCK = 32 * MIB
 OLD = b"the last save"
@@ -34,4 +33,4 @@ def release(directory):
 
 
 def stats(mount):
-    return json.loads(gpuiofs("stats", mount.path, "--json").stdout)
+    return report("stats", mount.path)

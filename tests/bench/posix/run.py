@@ -21,7 +21,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from harness.mount import BUILD, Mount, mount_table, scratch_directory, wait_until
+from harness.mount import BUILD, Mount, is_mountpoint, scratch_directory, wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
 FILES_PER_DIRECTORY = 100
@@ -86,7 +86,7 @@ def reach(place, backing, point, bindfs):
     elif place == "bindfs":
         with subprocess.Popen([bindfs, "-f", backing, point]) as daemon:
             try:
-                wait_until(lambda: point in (row[0] for row in mount_table()), "bindfs")
+                wait_until(lambda: is_mountpoint(point), "bindfs")
                 os.stat(point)
                 yield point
             finally:
