@@ -167,10 +167,12 @@ def read_on_many_streams(runtime, path, size):
     file, results = lib.File(path), [ctypes.c_ssize_t() for _ in range(3)]
     ptr, streams = runtime.alloc(3 * size, "managed"), [runtime.create_stream() for _ in results]
     while True:
+        gates = []
         for i, (stream, result) in enumerate(zip(streams, results, strict=True)):
-            runtime.gate(stream)
+            gates.append(runtime.gate(stream))
             arguments = (ptr + i * size, size, i * MIB, ctypes.byref(result), stream, 0)
             lib.call("stream_read", file.handle, *arguments)
+        assert not any(gate.timed_out for gate in gates), "a call waited for its stream"
         say("queued")
         pause()
         runtime.open_gates()
