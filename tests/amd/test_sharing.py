@@ -58,7 +58,7 @@ def expect_loaded(child, by_daemon=True):
 @needs_emulator
 @pytest.mark.parametrize("engine", [LEGACY, DMABUF], ids=["legacy", "dma-buf"])
 def test_containers_of_either_mode_are_served_side_by_side(amd, descriptors, engine):
-    """Each is process 1. The last two share a network, as those of a pod do."""
+    """Each client is process 1. The last two share a network, as those of a pod do."""
     path = amd.remount(env=engine).create("file", DATA)
     shared_network = [word for word in CONTAINER if word != "--net"]
     cases = [(CONTAINER, LEGACY), (CONTAINER, DMABUF), *[(shared_network, DMABUF)] * 2]
@@ -124,7 +124,7 @@ def test_what_is_no_dmabuf_is_refused(amd):
 
 
 def test_the_daemon_takes_a_dmabuf_of_the_kernels(nvidia):
-    """NVIDIA's stands for AMD's, which no emulator can make. So only the engine refuses it."""
+    """No emulator can make a real dma-buf, so this uses NVIDIA's. Only the engine refuses it."""
     cuda, file, piece = nvidia.runtime, nvidia.file(DATA), ctypes.c_int()
     name, ptr = "cuMemGetHandleForAddressRange", cuda.alloc(4 * MIB)
     if not cuda.has(name) or cuda.status(name, ctypes.byref(piece), ptr, 4 * MIB, 1, 0):

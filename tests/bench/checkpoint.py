@@ -166,7 +166,7 @@ class Benchmark(contextlib.ExitStack):
         """Not cached"""
         self.start_engine()
         loaders = [name for name in SWEEPS["uncached"] if name in self.workers]
-        loaders.sort(key="safetensors".__eq__)  # the slowest, and so the first to give up
+        loaders.sort(key="safetensors".__eq__)  # last, because it is the slowest
         rounds = self.options.disk_rounds
         chosen = self.compare("uncached", loaders, rounds, self.shards[1:2])
         (other,) = (each for each in SWEEPS["uncached"]["gpuiofs"] if each != chosen["gpuiofs"])

@@ -134,7 +134,7 @@ def test_the_peer_benchmark_judges_every_target(runtime, scratch):
 
 @needs_double
 def test_the_cache_benchmark_judges_every_target(runtime, scratch):
-    # The other script's test has run the rest, and larger chunks only take longer.
+    # The test of gpu.py runs the other groups, and larger chunks only take longer.
     args = ["pinning", "chunks", "resident", "--skip=32 MiB", "--resident-size=4M"]
     status, groups = peer_benchmark(
         scratch, *args, stand_in(runtime), env=runtime.env, script="cache.py"

@@ -244,7 +244,7 @@ def test_a_copy_between_gpus_says_which_way_it_went(runtime, scratch, peers, way
 
 @needs_double
 def test_copies_that_deliver_wrong_bytes_are_broken(runtime, scratch):
-    # In several chunks, or the copy back would flip the same byte again.
+    # The file spans several chunks. With one, the copy back would flip the same byte again.
     (scratch / "file").write_bytes(os.urandom(3 * MIB))
     with runtime.inject("dma", "corrupt", count=0):
         diagnosis = Diagnosis(scratch / "file", env=runtime.env)

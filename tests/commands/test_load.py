@@ -37,7 +37,7 @@ def test_a_cached_file_reaches_the_best_device_from_the_page_cache(runtime, gpu_
     path = gpu_mount.create("weights", os.urandom(24 * MIB))
     with kept_cached(gpu_mount.backing / "weights"):
         settle(path)
-        for _ in range(2):  # threads may make the first reads
+        for _ in range(2):  # the first reads may bounce
             load(path, device=f"{runtime.name}:0", env=runtime.env)
         result = load(path, device="auto", env=runtime.env)
     assert result["device"] != "host"

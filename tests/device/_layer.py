@@ -75,6 +75,7 @@ def checked(function, *args):
 
 @contextlib.contextmanager
 def fails(code, words=""):
+    """Like harness.library.fails(), but without pytest, so that apart() can use it."""
     try:
         yield
     except OSError as error:
@@ -114,7 +115,7 @@ class Device:
         return operation
 
     def make(self, name, *args):
-        """Calls an operation whose last argument is a pointer that it gives."""
+        """Calls an operation whose last argument is an output pointer, and returns that."""
         out = c_uint64()
         getattr(self, name)(*args, byref(out))
         return out.value
@@ -226,4 +227,4 @@ exec(compile({source!r}, {inspect.getfile(function)!r}, "exec"))
 
 
 class Descriptor(int):
-    """An argument that apart() passes on open."""
+    """A file descriptor among the arguments of apart(), which the new process inherits."""

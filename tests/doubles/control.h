@@ -79,7 +79,7 @@ bool control_open(void);
 int control_file(const char *name, int flags);
 void control_unlink(const char *name);
 
-/* Reports what real hardware would punish silently or later. It fails the running test. */
+/* Fails the running test, for misuse that would corrupt data or crash later on real hardware. */
 void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* With the setting trace, adds a line to this process's trace. @device is a physical number. */
@@ -95,7 +95,7 @@ enum fault_action {
 
 #define FAULT_CORRUPTS UINT_MAX
 
-/* Suffers the fault due for @name, if any. Gives 0, an error code or FAULT_CORRUPTS. */
+/* Triggers the fault due for @name, if any. Returns 0, an error code or FAULT_CORRUPTS. */
 unsigned fault(const char *name);
 
 /* Affects @count calls, or all if 0, from the @nth on, in process @pid or in any if 0. */

@@ -25,9 +25,9 @@ struct CUctx_st {
 	CUstream null_stream;
 };
 
-/* The driver is started, in this process and not its parent; then the faults of both names. */
+/* Fails unless this process has started the driver. Then injects any fault of either name. */
 CUresult need_driver(const char *function, const char *operation);
-/* And a healthy context is current. */
+/* The same, and also fails unless a healthy context is current. */
 CUresult need_context(const char *function, const char *operation);
 #define NEED_DRIVER(operation)	TRY(need_driver(__func__, operation))
 #define NEED_CONTEXT(operation) TRY(need_context(__func__, operation))

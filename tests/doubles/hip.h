@@ -20,9 +20,9 @@ void *platform_function(const char *name);
 /* Whether this thread has made a HIP call. */
 extern _Thread_local bool thread_ready;
 
-/* Initialises the runtime, as every call does, and suffers injected faults. */
+/* Initialises the runtime, as every call does, and triggers injected faults. */
 hipError_t begin(const char *function);
-/* And pushes the current device's context. */
+/* The same, and pushes the current device's context. */
 hipError_t begin_on_device(const char *function);
 /* These note the thread's last error and return it. */
 hipError_t end(hipError_t result);
@@ -51,7 +51,7 @@ struct claim {
 };
 
 hipError_t claim(void *ptr, size_t size, enum kind kind);
-/* Comes before the memory goes, or another thread could get the address while it is claimed. */
+/* Call it before freeing, or another thread could get the address while it is still claimed. */
 size_t disclaim(void *ptr);
 struct claim look_up(const void *ptr);
 

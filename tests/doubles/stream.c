@@ -56,7 +56,7 @@ static void want(struct mark mark)
 	}
 }
 
-/* Asking starts the work. */
+/* Whether the stream has passed @mark. This also starts the work that was put off before it. */
 static bool reached(struct mark mark, bool wait)
 {
 	bool done;

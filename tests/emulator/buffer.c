@@ -159,7 +159,7 @@ void buffer_free(struct buffer *buffer)
 	free(buffer);
 }
 
-/* What is no buffer is a page of doorbells, events or registers, which nothing here reads. */
+/* An offset of no buffer names doorbells, events or registers, and gets plain memory. */
 void *buffer_mmap(void *address, size_t size, int protection, int flags, uint64_t offset)
 {
 	struct buffer *buffer = offset < KFD_MMAP_EVENTS ? buffer_of(offset >> ID_SHIFT) : NULL;

@@ -39,7 +39,7 @@ typedef int handler(void *argument);
 extern pthread_mutex_t driver_lock;
 int kfd_ioctl(unsigned number, void *argument);
 
-/* libc.c. These bypass what it puts in their place. */
+/* libc.c. These bypass its replacements of mmap() and munmap(). */
 void *raw_mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset);
 int raw_munmap(void *address, size_t size);
 
@@ -136,7 +136,7 @@ struct queue {
 };
 
 handler kfd_create_queue, kfd_destroy_queue;
-/* Has the queues looked at now. Needs no lock. */
+/* Makes the GPUs' thread poll the queues now. Needs no lock. */
 void queues_wake(void);
 
 /* These run the packet at the queue's position, and move on. False if it has to wait. */

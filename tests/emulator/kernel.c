@@ -16,7 +16,7 @@ union arguments {
 
 typedef bool kernel(unsigned gpu, const union arguments *in);
 
-/* Two kernels had other arguments then. */
+/* HIP 5's copy and fill kernels take other arguments. */
 static bool is_hip5;
 
 void kernel_setup(void)
@@ -200,7 +200,7 @@ static const char *name_of(uint64_t descriptor)
 	return "";
 }
 
-/* Before HIP 7, that is how the runtime puts its own kernels on a GPU, with its first stream. */
+/* Before HIP 7, the runtime uploads its own kernels with such a copy, for its first stream. */
 static bool loads_code(unsigned gpu, const struct known *which, const union arguments *in)
 {
 	return which->run == hsa_copy_aligned &&

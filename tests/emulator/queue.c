@@ -4,7 +4,7 @@
 #include "tests/emulator/emulator.h"
 
 #define MAX_QUEUES 256
-/* Of one queue, before the next has its turn. */
+/* How many packets one queue may run before the next has its turn. */
 #define PACKETS_IN_A_ROW 32
 
 #define MIN_NAP_NS (10 * NS_PER_US)
@@ -20,7 +20,7 @@ static bool has_work(const struct queue *queue)
 	       queue->position < load((uint64_t *)gpu_pointer(queue->gpu, queue->write_index));
 }
 
-/* A test may hold a copy in the air, while the driver goes on answering. */
+/* Drops the lock, so that the driver goes on answering while a test makes a copy hang. */
 static void suffer_faults(void)
 {
 	pthread_mutex_unlock(&driver_lock);
@@ -73,7 +73,7 @@ void queues_wake(void)
 	pthread_cond_signal(&doorbell);
 }
 
-/* Hardware takes no signal that is meant for the process. */
+/* The thread blocks all signals, so that it takes none that is meant for the application. */
 static void start(void)
 {
 	sigset_t all, saved;

@@ -1,4 +1,4 @@
-/* The packets of a gfx9 copy engine. Their fields count from 1 where 0 would be of no use. */
+/* The packets of a gfx9 copy engine. Sizes and pitches are stored minus one. */
 #include "tests/emulator/emulator.h"
 
 enum operation {

@@ -24,7 +24,7 @@ ALONE = "PYTEST_XDIST_WORKER" not in os.environ
 
 
 def start(function, *args, **kwargs):
-    """A Future, on a thread that cannot keep the tests from exiting."""
+    """Runs the function on a daemon thread, so that a hang cannot block exit. Returns a Future."""
     future = Future()
 
     def run():

@@ -115,7 +115,7 @@ def test_twenty_gibibytes_are_read_within_one(one_gibibyte, gpu):
     drop_cache(file.path)
     settle(file.backing)
     for at, mark in marks.items():
-        # Reading a piece again pins it; enough are, to pass the limit if none were let go.
+        # Reading a piece again pins it. Without eviction, these pieces would pass the limit.
         for _ in range(3 if at < 1.5 * GIB else 1):
             assert file.read(buffer.ptr, piece, at) == piece
         assert buffer.get(8192, piece - 8192) == bytes(4096) + mark

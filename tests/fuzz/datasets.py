@@ -34,12 +34,12 @@ def samples(source):
 
 
 def is_refusal(error):
-    """A dataset without a sample is not found."""
+    """ENOENT counts too: it is the error for a dataset without a sample."""
     return isinstance(error, FormatError) or error.errno == errno.ENOENT
 
 
 def mend_checksums(data):
-    """Otherwise little damage would get past a header's first check."""
+    """Recomputes the headers' checksums, so that damage gets past the reader's first check."""
     data = bytearray(data)
     for at in range(0, len(data) - 511, 512):
         if data[at + 257 : at + 262] == b"ustar":

@@ -162,7 +162,7 @@ static bool try_transfer(unsigned command, const union ioctl_argument *in,
 {
 	REQUIRE(request->write == (command == GPUIOFS_IOC_WRITE || command == GPUIOFS_IOC_WRITEV));
 	REQUIRE((request->shape == SHAPE_NAMES) == (command == GPUIOFS_IOC_READ_FILES));
-	/* These are for the daemon to say. */
+	/* Only the daemon may set these. */
 	REQUIRE(!request->p2p && !request->changing && !request->sync && !request->write_limit);
 	if (command == GPUIOFS_IOC_READ || command == GPUIOFS_IOC_WRITE)
 		return try_range(&in->io, request, scene);
@@ -201,7 +201,7 @@ static void check_save(unsigned command, const union ioctl_argument *in,
 		       const struct request_save *out)
 {
 	REQUIRE_TERMINATED(out->name);
-	REQUIRE(!out->mode); /* it is for the daemon to say */
+	REQUIRE(!out->mode); /* only the daemon may set it */
 	if (command == GPUIOFS_IOC_SAVE_BEGIN) {
 		REQUIRE_CLEAN(&in->save_begin, GPUIOFS_IOC_SAVE_DIRECT);
 		REQUIRE_TERMINATED(in->save_begin.label);

@@ -40,7 +40,7 @@ MEMORY_LIMIT = 2 << 30
 
 
 class Loop(BaseException):
-    """No reader can take it for damage."""
+    """Ends a case that loops. It is no Exception, so that no reader can catch it as damage."""
 
 
 def end_loop(*_):
@@ -94,7 +94,7 @@ def main():
     signal.signal(signal.SIGVTALRM, end_loop)
     warnings.simplefilter("ignore")
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
-    with contextlib.suppress(ValueError):  # there is a lower one
+    with contextlib.suppress(ValueError):  # the hard limit is already lower
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     passed = [fuzz(name, options) for name in options.targets or TARGETS]
     return 0 if all(passed) else 1

@@ -62,9 +62,9 @@ static void check_limits(void)
 	uint64_t total_kib = cgroup_number("/proc", "meminfo", "MemTotal:");
 
 	cgroup_walk("memory", check_group, NULL);
-	/* Work is divided by it. */
+	/* Callers divide by this count. */
 	REQUIRE(cgroup_processors() > 0);
-	/* A group can only lower it. */
+	/* A control group can only lower the total. */
 	REQUIRE(ram_measure().total <= (wide)total_kib * KIB);
 }
 
@@ -73,7 +73,7 @@ static void check_topology(void)
 	struct kfd_gpu gpus[DEVICE_MAX_COUNT];
 	int node = numa_node_of("0000:3b:00.0"), count = kfd_gpus(gpus);
 
-	/* It indexes a mask of nodes. */
+	/* The node is used as an index into a mask. */
 	REQUIRE(node == NUMA_ANY || (node >= 0 && node < 1024));
 	numa_run_on(node);
 	while (count--) {
@@ -104,7 +104,7 @@ static void check_tables(void)
 	if (!mapping_find((void *)0x1800, 0x1000, &mapping))
 		REQUIRE(*mapping.file.path == '/' && mapping.end - mapping.offset >= 0x1000);
 	openers_map(&(struct openers){ .processes = { 1 } }, 7);
-	/* Each of these makes the daemon forget the other. */
+	/* These devices share a slot in the daemon's memo, so each call reads the table again. */
 	store_uploads_each_open(makedev(0, 1));
 	store_uploads_each_open(makedev(0, 65));
 	if (mountpoint_above("/", true, &mount))

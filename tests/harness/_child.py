@@ -14,13 +14,13 @@ MODULES = "ctypes errno fcntl mmap os random resource signal socket threading ti
 
 
 def say(value):
-    """Child.next() returns it."""
+    """Sends a value to the test, which gets it from Child.next()."""
     pickle.dump(value, sys.stdout.buffer)
     sys.stdout.flush()
 
 
 def pause():
-    """Lasts until Child.resume()."""
+    """Blocks until the test calls Child.resume()."""
     sys.stdin.buffer.read(1)
 
 

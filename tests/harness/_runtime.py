@@ -28,7 +28,10 @@ class IpcHandle(ctypes.Structure):
 
 
 class Gate:
-    """Holds a stream's later work until release(). Freeing or unpinning memory waits for it."""
+    """Holds a stream's later work until release(). Freeing or unpinning memory waits for it.
+
+    A watchdog opens it after 30 seconds. That fails a `with` block; without one, check `timed_out`.
+    """
 
     def __init__(self, word):
         self._word = c_uint32.from_address(word)
@@ -388,7 +391,7 @@ class Hip(Runtime):
         return int(self.version >= (6, 0))
 
     def ipc_handle(self, ptr):
-        """At exit, HIP 6.3 frees HSA's state under the thread that serves handles, unless held."""
+        """Keeps HSA alive, or at exit HIP 6.3 frees it under the thread that serves IPC."""
         if self.has("hsa_init"):
             self.call("hsa_init")
         return super().ipc_handle(ptr)
@@ -430,7 +433,7 @@ class Hip(Runtime):
             self.call("hipStreamAddCallback", stream, self._callbacks[-1], None, 0)
 
     def _pool_stream(self):
-        """HIP 5.2 crashes on the null stream, which waits for this one."""
+        """HIP 5.2 crashes on the null stream, so it gets a blocking stream in its place."""
         if self.version < (6, 0):
             return self.create_stream(self.current_device, blocking=True)
         return None

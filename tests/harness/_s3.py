@@ -34,9 +34,8 @@ class S3(Servers):
         options += ["-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=0"]
         options += [f"-{service}.localSocket={data / service}" for service in ("s3", "filer")]
         settings = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": KEY, "HOME": data}
-        settings["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = (
-            "1"  # it would pause after the first of seven
-        )
+        # By default SeaweedFS adds seven volumes at a time, and pauses after the first.
+        settings["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"
         for service in services:
             socket = Path(f"/tmp/seaweedfs-{service}-grpc-{ports[f'{service}.port.grpc']}.sock")
             self.callback(socket.unlink, missing_ok=True)
@@ -47,7 +46,7 @@ class S3(Servers):
         self.rclone("mkdir", BUCKET)
 
     def _environment(self):
-        """All of it, so that the user's own credentials, proxy and endpoints do not apply."""
+        """rclone's whole environment: the user's credentials, proxy and endpoints stay out."""
         remote = {"TYPE": "s3", "PROVIDER": "SeaweedFS", "ENV_AUTH": "false"}
         remote["ACCESS_KEY_ID"] = remote["SECRET_ACCESS_KEY"] = KEY
         remote["ENDPOINT"] = f"http://127.0.0.1:{self.port}"

@@ -23,13 +23,13 @@ def await_listener(port, what):
 
 
 def bytes_replied(process):
-    """What a FUSE server has written, which is file data but for a trifle."""
+    """The bytes that a FUSE server has written. Nearly all are file data in its replies."""
     with open(f"/proc/{process.pid}/io") as counters:
         return next(int(line.split()[1]) for line in counters if line.startswith("wchar"))
 
 
 class Servers(contextlib.ExitStack):
-    """Processes with their logs in `root`. Mounts go with that directory."""
+    """Server processes, with their logs in `root`. The caller detaches any mounts under it."""
 
     def __init__(self, root):
         super().__init__()

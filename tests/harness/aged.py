@@ -30,7 +30,7 @@ class AgedFiles:
             self._make(data)
 
     def __call__(self, bench, data, *args):
-        """As Bench.file()."""
+        """Like Bench.file(), but moves a spare file with these bytes into the mount."""
         for _ in range(0 if self._spare[data] else STOCK // len(data) + 1):
             self._make(data)
         home = self._spare[data].popleft()

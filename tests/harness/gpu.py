@@ -93,7 +93,7 @@ class Double:
     _ACTIONS = ("fail", "hang", "delay", "corrupt", "crash")
 
     def inject(self, name, action="fail", *, code=999, seconds=0, nth=1, count=1, pid=0):
-        """Spoils `count` calls (0: all) from the `nth` on, in process `pid` (0: any).
+        """Affects `count` calls (0: all) from the `nth` on, in process `pid` (0: any).
 
         `name` is a vendor function or one of: init, context, alloc, export, import, close, pin,
         unpin, stream, event, record, wait, call, copy (queueing one), dma (running one), p2p.
@@ -187,7 +187,7 @@ class EmulatedHip(Hip, Double):
     """AMD's runtime. Faults, settings and counters are those of the driver beneath it."""
 
     def describe_machine(self, **features):
-        """See write_machine(). It counts for processes that have not yet started the runtime."""
+        """See write_machine(). Only processes that have not yet started the runtime see it."""
         _emulator.write_machine(self.sysroot, **features)
 
     def enable_p2p(self):
@@ -224,7 +224,7 @@ class Machine:
 
     @contextlib.contextmanager
     def hiding_cuda(self):
-        """Has the library take this process for one that never used the CUDA double."""
+        """Within the block, the library sees no sign that this process has used the CUDA double."""
         cuda = self._opened.get("cuda") if MODE == "double" else None
         if not cuda:
             yield
@@ -328,7 +328,7 @@ def parameters_of(item):
 
 
 def _can_run(item):
-    """A test that needs both a double and the emulator runs on either."""
+    """A test marked both needs_double and needs_emulator runs on either."""
     adapted = ADAPTED and parameters_of(item).get("runtime") == "hip"
     if adapted and item.get_closest_marker("needs_one_runtime"):
         return False

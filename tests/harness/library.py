@@ -1,4 +1,7 @@
-"""Buffers with guard bytes, and data to fill them with."""
+"""Tools for testing libgpuiofs: guarded buffers, child processes, and Bench, which owns them.
+
+The fixtures `host`, `gpu`, `nvidia`, `amd` and `bench` each give a Bench.
+"""
 
 import contextlib
 import ctypes
@@ -160,7 +163,7 @@ class Child:
 
 
 class Bench:
-    """A mount, and buffers and files that are closed before it is."""
+    """A test bench: a mount, with buffers, files and children that are closed before it is."""
 
     def __init__(self, make_mount, runtime):
         self.runtime, self._make_mount, self._mount = runtime, make_mount, None

@@ -98,7 +98,7 @@ def children(pid):
 
 @contextlib.contextmanager
 def scratch_directory():
-    """A new directory that every user can enter. Mounts left inside it go with it."""
+    """A new directory that every user can enter. Mounts left inside it are detached at the end."""
     path = Path(tempfile.mkdtemp(prefix="gpuiofs-", dir=SCRATCH))
     path.chmod(0o755)
     try:

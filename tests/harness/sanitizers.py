@@ -24,7 +24,7 @@ OVERLAPPING = ("faults/",)
 
 
 def report_as(name, thread_options=""):
-    """Applies to this process and to those that it starts from now on."""
+    """Names the report files of this process, and of those that it starts from now on."""
     path = f"{os.environ[REPORTS]}/{re.sub(r'[^A-Za-z0-9_]+', '-', name)[-150:]}"
     for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
         # The launcher's own options, which start with handle_segv, are not for our programs.

@@ -12,7 +12,7 @@ from harness.gpu import MODE, parameters_of
 
 SANITIZER = os.environ.get("GPUIOFS_SANITIZER")
 
-# Never run: the instrumented build is not what they test.
+# Never run under a sanitizer.
 UNFIT = (
     # They make builds of their own, or examine the release's symbols and dependencies.
     "docs/",

@@ -19,7 +19,7 @@ class Hooked:
 
     @property
     def linked_program(self):
-        """It needs the runtime's `linked_env`."""
+        """The program of threads.c, linked with this runtime. Run it with its `linked_env`."""
         return BUILD / f"tests/preload/threads-{self.runtime.name}"
 
     def file(self, name="file", size=FILE_SIZE, directory=None):

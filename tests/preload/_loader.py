@@ -21,7 +21,7 @@ libc.syscall.restype = c_long
 
 
 def _system_call(which, *args):
-    """No hook on the C library could see this."""
+    """Makes the system call directly, so that no hook on the C library sees it."""
     result = libc.syscall(*map(c_long, (SYSTEM_CALLS[os.uname().machine][which], *args)))
     assert result != -1, os.strerror(ctypes.get_errno())
     return result
@@ -67,12 +67,12 @@ def overwrite(path, offset, data):
 
 
 def age():
-    """Lasts until a file that has just changed may be read ahead again."""
+    """Sleeps until a file that has just changed may be read ahead again."""
     time.sleep(0.05)
 
 
 def descriptors():
-    """What each of this process's is open on."""
+    """The path of each descriptor that this process has open."""
     found = {}
     for fd in os.listdir("/proc/self/fd"):
         try:

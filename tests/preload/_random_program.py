@@ -51,7 +51,7 @@ class Program:
         self.copy(self.random.choice(self.regions) + self.random.randrange(SIZE - size), size)
 
     def step_run(self):
-        """Other steps fall into the middle of it."""
+        """Copies a region piece by piece, with random changes between the copies."""
         src, step = self.random.choice(self.regions), self.random.randrange(200 * KIB, 2 * MIB)
         do.age()
         for at in range(0, SIZE - step, step):

@@ -17,5 +17,5 @@ def hooked_cuda(nvidia):
 
 @pytest.fixture(params=["new-kernel", "old-kernel"])
 def kernel(request):
-    """Starts a command line. The old kernel lacks PAGEMAP_SCAN and PROCMAP_QUERY."""
+    """A prefix for a command line. The old kernel lacks PAGEMAP_SCAN and PROCMAP_QUERY."""
     return [BUILD / "tests/deny-syscall", "procfs-ioctls"] if request.param == "old-kernel" else []

@@ -219,7 +219,7 @@ def test_copies_that_are_not_ours_are_named(hooked):
 
     hooked.run(program, hooked.file())
     assert not hooked.taken
-    if MODE == "double" or hooked.runtime.name == "cuda":  # the adapter's calls count again
+    if MODE == "double" or hooked.runtime.name == "cuda":  # the adapter counts each twice
         assert hooked.outcomes == {"pinned": 3 * MIB, "not-mapped": 2 * MIB, "small": 4096}
 
 

@@ -90,7 +90,7 @@ def test_waiting_for_one_lock_keeps_no_other_file_open(hooked, scratch):
         waiter.join()
 
     files = [hooked.file(str(i), 2 * MIB, scratch) for i in range(4)]
-    # Files whose numbers are congruent share a gate.
+    # Inode numbers that are equal modulo 61 share a lock in gpuio/preload/posix_lock.c.
     locked = files.pop()
     path = next(file for file in files if (file.stat().st_ino - locked.stat().st_ino) % 61)
     with open(locked, "r+b") as holder:

@@ -26,7 +26,7 @@ def test_the_hook_changes_no_byte(hooked, scratch, kernel, where, seed):
     for name in ("plain", "hooked"):
         (top / name).mkdir()
     if hooked.runtime.from_amd:
-        # Its own copies may fault private pages in for writing, after which they no longer follow
+        # AMD's runtime may fault private pages in for writing, after which they no longer follow
         # the file. So two runs may rightly differ, and each copy is compared with its source.
         hooked.run(program, seed, top / "hooked", STEPS, True, wrapper=kernel)
     else:

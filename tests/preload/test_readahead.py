@@ -33,7 +33,7 @@ def test_a_daemon_that_may_not_take_descriptors_still_fills_the_ring(hooked):
     def program(runtime, path, mountpoint):
         from preload._loader import MIB, Loader, map_file
 
-        # Only now, since that user may be unable to reach the checkout.
+        # Drop root after the import, since the new user may be unable to reach the checkout.
         os.setgroups([])
         os.setresgid(65534, 65534, 65534)
         os.setresuid(65534, 65534, 65534)

@@ -28,7 +28,7 @@ class Session(contextlib.ExitStack):
 
     def __enter__(self):
         self.work = self.directory(self.options.dir)
-        # The tests' other users must be able to reach theirs, which may not hold of the disk's.
+        # The tests run as other users too, who may be unable to reach the directory above.
         self.scratch = self.directory(os.environ.get("GPUIOFS_SCRATCH", "/var/tmp"))
         self.env["GPUIOFS_SCRATCH"] = str(self.scratch)
         return self

@@ -37,7 +37,7 @@ def set_up(session):
 
 
 def find_gpus(session):
-    """Has a section only if there is none."""
+    """Fills session.machines. Yields sections only if it finds no GPU."""
     options, reasons = session.options, []
     if not (options.build / "tests/gpu-bench-worker").exists():
         yield Section("GPU", False, f"{options.build} is not a build with the tests")

@@ -1,4 +1,7 @@
-/* soak-client ROOT INDEX DEVICE SEED PAUSE_MS HOOKED: started by run.py; runs until it is killed.
+/*
+ * soak-client ROOT INDEX DEVICE SEED PAUSE_MS HOOKED
+ *
+ * run.py starts it, and it runs until it is killed.
  */
 #include "tests/soak/client.h"
 
@@ -101,7 +104,7 @@ void buffer_destroy(void)
 	}
 }
 
-/* One stream serves them all, since the doubles remember every stream that there has been. */
+/* One stream serves all copies, since the doubles remember every stream that there has been. */
 void copy_now(enum copy_direction direction, void *dst, const void *src, size_t size)
 {
 	const struct copy copy = { .direction = direction, .dst = dst, .src = src, .size = size };
@@ -120,7 +123,10 @@ void buffer_get(char *data, size_t size)
 	copy_now(COPY_TO_HOST, data, client.buffer, size);
 }
 
-/* A kill from outside would mostly find the client idle, and would hide one that hangs. */
+/*
+ * Arms a timer that kills this process, if run.py has asked for that. A kill from outside would
+ * mostly find the client idle, and would hide one that hangs.
+ */
 void transfer_begin(void)
 {
 	struct sigevent death = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
@@ -165,7 +171,7 @@ static void site_open(struct site *site, unsigned index)
 	site->mount = SYSTEM(open(names[index], O_RDONLY | O_DIRECTORY));
 	site->backing = SYSTEM(open(backing, O_RDONLY | O_DIRECTORY));
 	site->stormy = !strcmp(names[index], "stormy");
-	/* An engine that is left alone has no excuse for leaving work to the library. */
+	/* Where the engine is never killed, no transfer may fall back to the library. */
 	site->flags = site->stormy ? 0 : GPUIOFS_REQUIRE_DAEMON;
 	saves_recover(site);
 	own_file_create(site);

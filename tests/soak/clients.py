@@ -64,7 +64,7 @@ class Client:
     def measure(self):
         try:
             return footprint.measure(self.pid)
-        except (OSError, TypeError):  # it has ended since it was attended to, and will say why
+        except (OSError, TypeError):  # it has just ended, and attend() will report why
             self.process.wait(timeout=self.options.hang)
             self.attend()
             raise

@@ -29,7 +29,7 @@ from soak.clients import LARGE_FILES, SMALL_FILES, Client, SoakError
 
 SAMPLES, PRINTED = 120, 12
 LARGE_SIZE, CACHE_SIZE = 8 << 20, 64 << 20
-# What a shorter run gets to depends on the machine's speed.
+# Only a run this long must reach every feature. A shorter one may not, on a slow machine.
 THOROUGH_SECONDS = 60
 
 
@@ -78,7 +78,7 @@ class Soak:
         )
 
     def kill_engine(self):
-        """Waits a moment for it to have work."""
+        """Kills the stormy mount's engine, after waiting a moment for it to have work."""
         deadline = time.monotonic() + 0.1
         while engines := lib.engines(self.mounts["stormy"].path):
             if engines[0].requests or time.monotonic() > deadline:
@@ -143,7 +143,7 @@ class Soak:
                     due[action] = now + gap()
             self.attend()
 
-        # Whoever is stuck at this point has not yet been noticed.
+        # Wait for one more operation of each client, so that a late hang is noticed too.
         marks = [score.operations for score in self.board]
         while any(s.operations == mark for s, mark in zip(self.board, marks, strict=True)):
             self.attend()

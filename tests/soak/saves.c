@@ -17,7 +17,7 @@
 #include "gpuiofs_ioctl.h"
 #include "tests/soak/ranges.h"
 
-/* It is odd, so a block that lands in another's place differs from it. */
+/* The period is odd, so a block that lands in another's place differs from it. */
 #define PERIOD (MIB + 1)
 /* More than one block of a save. */
 #define MAX_SIZE (40 * MIB)
@@ -32,7 +32,7 @@ static void name_saved_file(char name[NAME_SIZE], unsigned owner)
 	snprintf(name, NAME_SIZE, "saved/%u", owner);
 }
 
-/* Puts it in the image. */
+/* Fills the image with one period of the file that @header describes. */
 static void make_pattern(const struct header *header)
 {
 	seeded_fill(image, MIN(header->size, PERIOD), header->owner << 32 | header->version);

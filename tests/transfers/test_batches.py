@@ -206,7 +206,7 @@ def test_read_files_takes_large_files_offsets_and_mere_sizes(bench):
 
 def read_side_by_side(directory, size):
     ptr = lib.host_alloc(4 * size)
-    # The mere sizes between them give each large file to another thread.
+    # The empty entries in between put each large read on another thread.
     wanted = [("large", ptr + i * size, n, 0) for i in range(4) for n in (size, 0, 0)]
     counts = [lib.read_files(directory, wanted, lib.REQUIRE_DAEMON)[0] for _ in range(8)]
     return counts, {ctypes.string_at(ptr + i * size - 9, 9) for i in range(1, 5)}

@@ -66,7 +66,7 @@ def use_everything_while_cancelled(path):
         lib.call("host_free", ptr)
         return data
 
-    use_everything()  # what Python does only once has cancellation points of its own
+    use_everything()  # Python's one-time setup has cancellation points of its own
     libc.pthread_cancel(ctypes.c_ulong(threading.get_ident()))
     data = use_everything()
     libc.pthread_setcancelstate(1, None)

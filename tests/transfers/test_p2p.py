@@ -132,7 +132,7 @@ def test_a_failed_copy_gets_a_new_engine(gpu, copy):
     gpu.runtime.enable_p2p(p2p_imports=copy == "check")
     file, buffer = cold(gpu, flags=REQUIRE_P2P), gpu.buffer(MIB)
     if copy == "staging":
-        file.read(buffer.ptr, 4096)  # gets the check done
+        file.read(buffer.ptr, 4096)  # so that P2P verification is over before the fault
     with gpu.runtime.inject("dma", code=700):
         assert file.read(buffer.ptr, MIB) == MIB == lib.report().daemon
     assert gpu.stats.engine_failures == 1

@@ -22,7 +22,7 @@ SEVERAL = {"GPUIOFS_TEST_PROCESSORS": "13"}  # too few to fill the link alone, h
 
 @pytest.fixture
 def make_mount(make_mount, runtime):
-    """Left to itself, an engine makes copies on HIP, and where pinning pages fails."""
+    """Forces pin=pages. By default an engine makes copies on HIP, and where pinning pages fails."""
     require_pin(runtime, "pages")
     return lambda options="", *args, **more: make_mount(f"pin=pages,{options}", *args, **more)
 
@@ -41,7 +41,7 @@ def cold_file(gpu, data=DATA):
 
 
 def read_until_pinned(file, buffer, size):
-    """Threads may make the first reads."""
+    """The first reads may bounce, so this tries several times."""
     for _ in range(6):
         assert file.read(buffer.ptr, size) == size
         if lib.report().routes == {"pagecache": size}:
@@ -238,7 +238,7 @@ def test_with_processors_to_spare_a_first_read_is_pinned_afterwards(gpu):
 
 
 def long_read(gpu, options="", copies=3):
-    """A file that is long enough for its first read to be assisted, and a buffer for it."""
+    """A file that is long enough for threads to share its first read, and a buffer for it."""
     gpu.remount(options, SEVERAL)
     data = DATA * copies
     file, buffer = cached_file(gpu, data), gpu.buffer(len(data))
@@ -273,7 +273,7 @@ def test_a_long_first_read_with_gaps_is_left_to_the_threads(gpu):
 
 @needs_double
 def test_what_the_threads_of_a_first_read_find_missing_is_read_again(gpu):
-    """The engine stalls in pinning the first bounce buffer, after it has looked at the file."""
+    """The engine stalls in pinning the first staging buffer, after it has looked at the file."""
     file, buffer, data = long_read(gpu)
     with ThreadPoolExecutor() as pool, gpu.runtime.inject("pin", "hang") as fault:
         read = pool.submit(file.read, buffer.ptr, len(data))

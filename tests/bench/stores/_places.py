@@ -57,7 +57,7 @@ def relay_replies(server, client, served):
 
 @contextlib.contextmanager
 def delaying_proxy(port, delay):
-    """Gives a port that leads to `port` and holds up what clients send, and a count of the replies.
+    """Gives a port that leads to `port` and holds up what clients send, and the bytes replied.
 
     It has its own process.
     """

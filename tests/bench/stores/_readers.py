@@ -73,7 +73,7 @@ def read_parallel(path, checksum, threads, flags, request):
                 os.preadv(fd, [memoryview(memory)[at : at + request]], at)
 
         with ThreadPoolExecutor(threads) as pool:
-            # First, since an open may drop the file's pages. That time is not counted.
+            # The opens come first and are not timed, since each may drop the file's pages.
             fds = list(pool.map(lambda _: os.open(path, flags), range(threads)))
             began = time.perf_counter()
             list(pool.map(read, fds, range(0, size, part)))

@@ -77,7 +77,7 @@ class Run:
             return self.cold(load, mount.path / MODEL, self.data.sums, processes)
 
     def tune(self, flags):
-        """Doubles the threads until that twice gains nothing or halves the rate. Gives the best."""
+        """Returns the best run. The threads double until two steps gain nothing, or rates halve."""
         tried = []
         for threads in (4, 8, 16, 32, 64, 128, 256):
             tried.append((self.parallel((threads, flags, MIB)), (threads, flags, MIB)))

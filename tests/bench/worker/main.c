@@ -268,7 +268,7 @@ static int join_gpu_groups(void)
 	return setgroups(count, groups);
 }
 
-/* Done here and not by the driver, because that user may be unable to reach this program. */
+/* Done here and not by gpu.py, because that user may be unable to reach this program. */
 static void become(uid_t uid)
 {
 	gpu_runtime();

@@ -1,7 +1,7 @@
 /*
  * The measuring half of the GPU benchmark. It reads one job from each line of its input, such as
- * "read method=loop file=big size=4096 threads=8", and answers with one line of JSON. The driver,
- * gpu.py, decides what to run and how often, and replaces a worker that hangs or dies.
+ * "read method=loop file=big size=4096 threads=8", and answers with one line of JSON.
+ * gpu.py decides what to run and how often, and replaces a worker that hangs or dies.
  */
 #ifndef TESTS_BENCH_WORKER_H
 #define TESTS_BENCH_WORKER_H
@@ -16,7 +16,7 @@
 #define MAX_THREADS 32
 #define BLOCK	    (4 * KIB)
 
-/* What the driver asked for. Numbers that it left out are 0, except that threads is 1. */
+/* What gpu.py asked for. Numbers that it left out are 0, except that threads is 1. */
 struct job {
 	const char *method; /* "gpuiofs" or the name of a peer; "cufile" is hipFile on HIP */
 	const char *file;   /* relative to the mount or the backing directory */
@@ -50,7 +50,7 @@ void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool job_failed(void);
 /* Fails the job and exits. */
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Exits too, but tells the driver that this machine cannot run the job, which is no failure. */
+/* Exits too, but tells gpu.py that this machine cannot run the job, which is no failure. */
 _Noreturn void skip(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *must_calloc(size_t count, size_t size);
 
