@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 from compat import _api as a
 from compat._api import KIB, MIB, Arguments
+from harness.gpu import require_hip
 from harness.library import random_bytes
 
 DATA = random_bytes(MIB)
@@ -61,7 +62,16 @@ def test_on_the_null_stream_a_call_returns_once_it_has_run(client, kind):
     buffer.expect((0, DATA))
 
 
+def test_a_transfer_runs_on_the_per_thread_stream(client):
+    buffer, handle, read = client.registered(MIB), client.handle(DATA), Arguments(MIB)
+    assert client.api.queue("Read", handle, buffer.ptr, read, PER_THREAD) == 0
+    client.runtime.sync(PER_THREAD)
+    assert read.result == MIB
+    buffer.expect((0, DATA))
+
+
 def test_the_per_thread_stream_is_asynchronous_and_keeps_fixed_arguments(client):
+    require_hip(client.runtime, (6, 0), "to hold up the per-thread stream")
     api, buffer, handle = client.api, client.registered(MIB), client.handle(DATA)
     read = Arguments(MIB)
     assert api.StreamRegister(PER_THREAD, ALL_FIXED) == 0

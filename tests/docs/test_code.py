@@ -127,8 +127,13 @@ def pytorch_path():
 
 
 @pytest.mark.timeout(1200)  # the first run installs PyTorch
-@pytest.mark.gpu
-@pytest.mark.parametrize("page", sorted({block.page for block in filter(runs, blocks("python"))}))
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.gpu] * (MODE == "real"))
+        for page in sorted({block.page for block in filter(runs, blocks("python"))})
+    ],
+)
 def test_python(page, machine, scratch):
     program = (HERE / "given.py").read_text()
     for block in filter(runs, blocks("python")):
