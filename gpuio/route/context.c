@@ -53,7 +53,7 @@ int context_get_staging(struct context *context, bool wait, struct pool_item **o
 		item->object = numa_map_huge(STAGING_SIZE, device->numa_node);
 		if (!item->object) {
 			pool_put(&context->staging, item);
-			return fail(-ENOMEM, "out of memory for a bounce buffer");
+			return fail(-ENOMEM, "out of memory for a staging buffer");
 		}
 		staging_bytes += STAGING_SIZE;
 		if (device->ops->pin(item->object, STAGING_SIZE, false))

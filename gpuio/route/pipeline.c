@@ -33,7 +33,7 @@ struct pipeline {
 	struct copy_queue copies;
 	struct chunk *spare;
 	unsigned chunks; /* in all stages */
-	uint64_t backlog;
+	uint64_t queued;
 
 	struct pool_item *staging; /* from which chunks are being cut, or NULL */
 	size_t staging_used;
@@ -62,7 +62,7 @@ static void after_fill(struct pipeline *pipeline, struct chunk *chunk)
 	if (!transfer_writes(pipeline->transfer) && needs_copy(pipeline, chunk)) {
 		DL_APPEND(pipeline->to_copy, chunk);
 	} else {
-		pipeline->backlog -= chunk->used;
+		pipeline->queued -= chunk->used;
 		complete(pipeline, chunk);
 	}
 }
@@ -111,7 +111,7 @@ static bool advance(struct pipeline *pipeline)
 			break;
 		DL_DELETE(pipeline->to_copy, chunk);
 		if (!transfer_writes(pipeline->transfer))
-			pipeline->backlog -= chunk->used;
+			pipeline->queued -= chunk->used;
 		copy_queue_submit(copies, chunk);
 		moved = true;
 	}
@@ -222,10 +222,10 @@ static int open_chunk(struct pipeline *pipeline, struct source *source,
 static void close_chunk(struct pipeline *pipeline)
 {
 	struct chunk *chunk = pipeline->open;
-	uint64_t limit = chunk->decision.backlog;
+	uint64_t limit = chunk->decision.max_queued;
 
 	pipeline->open = NULL;
-	pipeline->backlog += chunk->used;
+	pipeline->queued += chunk->used;
 	pipeline->copies.limit = chunk->decision.in_flight;
 	if (chunk->staging)
 		pipeline->staging_used += chunk->used;
@@ -234,7 +234,7 @@ static void close_chunk(struct pipeline *pipeline)
 	else
 		start_fill(pipeline, chunk);
 	advance(pipeline);
-	while (pipeline->backlog > limit || pipeline->chunks == MAX_CHUNKS)
+	while (pipeline->queued > limit || pipeline->chunks == MAX_CHUNKS)
 		step(pipeline, false);
 }
 
@@ -281,9 +281,9 @@ bool pipeline_drain_step(struct pipeline *pipeline)
 	return pipeline->chunks;
 }
 
-uint64_t pipeline_backlog(const struct pipeline *pipeline)
+uint64_t pipeline_queued(const struct pipeline *pipeline)
 {
-	return pipeline->backlog;
+	return pipeline->queued;
 }
 
 static struct pipeline *take_pipeline(struct context *context)

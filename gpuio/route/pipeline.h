@@ -35,6 +35,6 @@ static inline void pipeline_drain(struct pipeline *pipeline)
 }
 
 /* The bytes of a read that are not yet on the link, or of a write that are not yet written. */
-uint64_t pipeline_backlog(const struct pipeline *pipeline);
+uint64_t pipeline_queued(const struct pipeline *pipeline);
 
 #endif

@@ -57,7 +57,7 @@ static struct decision decide(struct plan *plan, const struct span *piece, struc
 	for (int bound = BOUND_NONE + 1; bound < BOUNDS; bound++)
 		facts->others[bound] = running[bound] - (bound == (int)plan->bound);
 	facts->fill_rate = source->context->fill_rate;
-	facts->backlog = pipeline_backlog(plan->pipeline);
+	facts->queued = pipeline_queued(plan->pipeline);
 	facts->size = piece->size;
 	facts->range_size = range->size;
 	facts->block_size = MIN(ROUTE_BLOCK_SIZE, source->size - MIN(source->size, block));

@@ -79,7 +79,7 @@ static void shape_direct(const struct facts *facts, struct decision *out)
 	/* A disk takes long requests best. */
 	out->slice_size = part_of(cost_of(facts), out->threads, MIN_CHUNK, STAGING_SIZE);
 	out->chunk_size = out->slice_size;
-	out->backlog = out->threads * out->chunk_size * 5 / 4;
+	out->max_queued = out->threads * out->chunk_size * 5 / 4;
 }
 
 /* FUSE sends the parts of a longer request side by side. */
@@ -87,7 +87,7 @@ static void shape_direct_in_order(struct decision *out)
 {
 	out->direct = out->waits = out->staged = out->in_order = true;
 	out->threads = 1;
-	out->chunk_size = out->slice_size = out->backlog = MIN_CHUNK;
+	out->chunk_size = out->slice_size = out->max_queued = MIN_CHUNK;
 }
 
 /* Buffered writes to one file take turns, so the owner writes while the GPU fetches. */
@@ -96,7 +96,7 @@ static void shape_write(const struct facts *facts, struct decision *out)
 	out->threads = 1;
 	out->bound = facts->bytes > ONE_THREAD_COST ? BOUND_PROCESSORS : BOUND_NONE;
 	out->chunk_size = part_of(facts->bytes, 64, MIB, BUFFERED_CHUNK);
-	out->slice_size = out->backlog = out->chunk_size;
+	out->slice_size = out->max_queued = out->chunk_size;
 }
 
 /*
@@ -111,7 +111,7 @@ static void shape_cold(const struct facts *facts, struct decision *out)
 	out->threads = facts->remote ? REMOTE_THREADS : COLD_THREADS;
 	out->chunk_size = out->slice_size = BUFFERED_CHUNK;
 	out->stripe_size = part_of(facts->bytes, out->threads, least_stripe, ROUTE_BLOCK_SIZE);
-	out->backlog = (out->threads - 1) * BUFFERED_CHUNK;
+	out->max_queued = (out->threads - 1) * BUFFERED_CHUNK;
 }
 
 /* The store's own mount reads ahead, and several threads on one descriptor would defeat that. */
@@ -143,7 +143,7 @@ static void shape_cached(const struct facts *facts, struct decision *out)
 	out->threads = clamp(MIN(cost / share, howmany(processors, others + 1)), 1, MAX_THREADS);
 	out->slice_size =
 		part_of(cost, 8 * out->threads, MIN_SLICE, MIN(MAX_SLICE, out->chunk_size));
-	out->backlog = (uint64_t)out->threads * 3 * MAX_SLICE;
+	out->max_queued = (uint64_t)out->threads * 3 * MAX_SLICE;
 	if (facts->host)
 		return;
 	if (facts->bytes <= MAX_BURST) {
@@ -153,7 +153,7 @@ static void shape_cached(const struct facts *facts, struct decision *out)
 	/* Memory bounds a long read, unless what is staged stays in the shared cache. */
 	out->threads = MIN(out->threads, LINK_THREADS);
 	out->slice_size = MIN(out->slice_size, MAX_SLICE / 2);
-	out->backlog = (uint64_t)out->threads * 2 * MAX_SLICE;
+	out->max_queued = (uint64_t)out->threads * 2 * MAX_SLICE;
 }
 
 static struct decision bounce(const struct facts *facts, uint64_t reasons)
@@ -204,7 +204,7 @@ static struct decision named(const struct facts *facts)
 		out.brief = false;
 		out.bound = BOUND_NONE;
 		out.threads = MIN(facts->ranges, REMOTE_NAMED_THREADS);
-		out.backlog = MIN(out.threads * out.chunk_size, STAGING_POOL_SIZE / 4);
+		out.max_queued = MIN(out.threads * out.chunk_size, STAGING_POOL_SIZE / 4);
 	}
 	return out;
 }
@@ -232,7 +232,7 @@ static struct decision p2p(const struct facts *facts, uint64_t reasons)
 		.threads = P2P_THREADS,
 		.chunk_size = P2P_CHUNK_SIZE,
 		.slice_size = P2P_CHUNK_SIZE,
-		.backlog = P2P_THREADS * P2P_CHUNK_SIZE,
+		.max_queued = P2P_THREADS * P2P_CHUNK_SIZE,
 		.in_flight = IN_FLIGHT,
 	};
 }
@@ -243,7 +243,7 @@ static struct decision from_cache(enum admission admission)
 		.route = ROUTE_CACHED,
 		.admission = admission,
 		.bound = BOUND_LINK,
-		.backlog = 2 * ROUTE_BLOCK_SIZE,
+		.max_queued = 2 * ROUTE_BLOCK_SIZE,
 		.in_flight = IN_FLIGHT,
 	};
 }
@@ -274,9 +274,9 @@ static struct decision share_with_workers(const struct facts *facts)
 	struct decision out = bounce_and_admit(facts);
 
 	out.demotes = true;
-	if (facts->backlog > out.backlog || facts->deferred >= MAX_DEFERRED)
+	if (facts->queued > out.max_queued || facts->deferred >= MAX_DEFERRED)
 		out = from_cache(ADMIT_NOW);
-	out.backlog = out.in_flight = IN_FLIGHT_PINNING;
+	out.max_queued = out.in_flight = IN_FLIGHT_PINNING;
 	return out;
 }
 

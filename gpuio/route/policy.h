@@ -67,7 +67,7 @@ struct facts {
 	uint64_t bytes, ranges;
 	bool dense;	    /* its ranges leave few gaps */
 	uint64_t file_size; /* 0 if unknown */
-	uint64_t backlog;   /* bytes that are planned and not yet on the link */
+	uint64_t queued;    /* bytes that are planned and not yet on the link */
 	uint64_t deferred;  /* bytes left to workers since the owner last pinned */
 
 	/* The piece, which lies within one block. */
@@ -100,18 +100,18 @@ struct decision {
 	enum admission admission;
 	enum bound bound;
 
-	bool staged;	    /* chunks need room in a staging buffer */
-	bool direct;	    /* their I/O bypasses the page cache */
-	bool in_order;	    /* no two of its writes may be in flight */
-	bool waits;	    /* fills wait for storage, so the owner leaves them to workers */
-	bool brief;	    /* as in struct work */
-	bool demotes;	    /* fills push their bytes out of the core's own cache */
-	unsigned threads;   /* that fill at once, the owner included */
-	size_t chunk_size;  /* what is copied at once */
-	size_t slice_size;  /* what a thread takes of a chunk at a time */
-	size_t stripe_size; /* if not 0, this much is read in order, a chunk at a time */
-	uint64_t backlog;   /* planning pauses above this */
-	uint64_t in_flight; /* copying pauses above this */
+	bool staged;	     /* chunks need room in a staging buffer */
+	bool direct;	     /* their I/O bypasses the page cache */
+	bool in_order;	     /* no two of its writes may be in flight */
+	bool waits;	     /* fills wait for storage, so the owner leaves them to workers */
+	bool brief;	     /* as in struct work */
+	bool demotes;	     /* fills push their bytes out of the core's own cache */
+	unsigned threads;    /* that fill at once, the owner included */
+	size_t chunk_size;   /* what is copied at once */
+	size_t slice_size;   /* what a thread takes of a chunk at a time */
+	size_t stripe_size;  /* if not 0, this much is read in order, a chunk at a time */
+	uint64_t max_queued; /* planning pauses above this */
+	uint64_t in_flight;  /* copying pauses above this */
 };
 
 struct decision policy_decide(const struct facts *facts);

@@ -59,7 +59,7 @@ class Mapped(Storages):
     def __init__(self, reader: Any, file: Any) -> None:
         super().__init__(reader, file)
         self._last: Any = None
-        self._lent: list[tuple[Any, int, int]] = []
+        self._given: list[tuple[Any, int, int]] = []
 
     @functools.cached_property
     def _mapping(self) -> _Mapping:
@@ -75,7 +75,7 @@ class Mapped(Storages):
         offset = self._reader.get_record_offset(name)
         tensor = torch.frombuffer(self._mapping.bytes, dtype=torch.uint8, count=size, offset=offset)
         self._leave_file_at(offset + size)
-        self._lent.append((_weak_storage(tensor), offset, size))
+        self._given.append((_weak_storage(tensor), offset, size))
         return tensor
 
     def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
@@ -89,7 +89,7 @@ class Mapped(Storages):
 
     def close(self) -> None:
         """Copies the storages that map_location kept, so that they cannot change with the file."""
-        if kept := [(offset, size) for weak, offset, size in self._lent if not weak.expired()]:
+        if kept := [(offset, size) for weak, offset, size in self._given if not weak.expired()]:
             attempt(lambda: self._mapping.detach(kept), 0)
         vars(self).pop("_mapping", None)
 
