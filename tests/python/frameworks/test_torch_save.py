@@ -324,6 +324,15 @@ def test_a_file_from_a_device_that_is_missing_loads_with_map_location(path, lega
     assert load(path, {"hpu": "cpu"}).tolist() == [1, 1, 1]
 
 
+def test_a_legacy_file_that_has_a_storage_twice_is_refused(path):
+    tensors = [torch.full((3,), float(value)) for value in range(3)]
+    torch.save(tensors, path, _use_new_zipfile_serialization=False)
+    first, second, _ = sorted(str(each.untyped_storage()._cdata).encode() for each in tensors)
+    path.write_bytes(path.read_bytes().replace(first, second))
+    with pytest.raises(FormatError, match=r"one storage twice.*state\.pt"):
+        load(path)
+
+
 def test_an_error_of_the_programs_own_code_is_not_taken_for_damage(path):
     save(torch.ones(3), path)
     with pytest.raises(KeyError):

@@ -37,8 +37,8 @@ class _Batch:
         return storage
 
     def _place(self, key: int, stream: Any, offset: int, _: bool, item_size: int) -> None:
-        storage = self.unplaced.pop(key)
-        del storage._set_from_file
+        if (storage := self.unplaced.pop(key, None)) is None:
+            raise malformed(self._file.name, "the file is damaged: it has one storage twice")
         self._placed.append((storage, offset, item_size))
         end = offset + _LENGTH + storage.nbytes()
         if end > os.fstat(self._file.fileno()).st_size:
@@ -48,6 +48,8 @@ class _Batch:
             self._read()
 
     def _read(self) -> None:
+        for storage, _, _ in self._placed:
+            del storage._set_from_file
         lengths = read_ranges(self._file, [(offset, _LENGTH) for _, offset, _ in self._placed])
         for length, (storage, _, item_size) in zip(lengths, self._placed, strict=True):
             if int.from_bytes(length, "little") * item_size != storage.nbytes():
