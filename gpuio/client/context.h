@@ -17,9 +17,6 @@
 
 #define REQUIRE_FLAGS (GPUIOFS_REQUIRE_DAEMON | GPUIOFS_REQUIRE_P2P)
 
-/* How long an exit handler waits for a worker that may be calling a runtime. */
-#define EXIT_WAIT_NS (2 * NS_PER_S)
-
 /* A descriptor that a forked child closes, since it would keep the parent's resources alive. */
 struct private_fd {
 	int fd;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <utlist.h>
 
-#include "gpuio/client/save_exit.h"
+#include "gpuio/client/exit.h"
 #include "gpuio/client/stream.h"
 
 /* The buffers of one call. */
@@ -286,7 +286,7 @@ int save_queue_add(struct saver *saver, const struct iovec *buffers, size_t coun
 	addition->ready = !after;
 	err = save_spans_take(&addition->list, buffers, count, saver->size);
 	if (addition->list.first_gpu)
-		save_exit_watch();
+		exit_watch();
 	if (!err && after && addition->list.size)
 		err = follow_stream(addition, after);
 	context_lock();

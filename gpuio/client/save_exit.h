@@ -1,8 +1,0 @@
-/* Keeps the workers of saves from calling a runtime that exit() is tearing down. */
-#ifndef GPUIO_CLIENT_SAVE_EXIT_H
-#define GPUIO_CLIENT_SAVE_EXIT_H
-
-/* Call it once the runtime has started, so that our exit handler runs before the runtime's. */
-void save_exit_watch(void);
-
-#endif
