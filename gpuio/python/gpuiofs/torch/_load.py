@@ -67,7 +67,7 @@ def naming(path: str, what: str = "the file") -> Iterator[None]:
 
 def _load_archive(stream: Any, map_location: Any, weights_only: bool) -> Any:
     reader = torch._C.PyTorchFileReader(stream)
-    if "constants.pkl" in reader.get_all_records() or not _archive.needs_only_the_bytes(reader):
+    if not _archive.needs_only_the_bytes(reader):
         return _load_on_host(stream, map_location, weights_only)
     unpickler = torch._weights_only_unpickler if weights_only else pickle
     with contextlib.closing(Preloaded(reader, stream, map_location, ("cpu", "cuda"))) as storages:

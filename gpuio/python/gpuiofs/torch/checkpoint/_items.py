@@ -66,9 +66,7 @@ def parse(view: Any) -> Stored | None:
     """Reads an archive but for its tensor's bytes. None if PyTorch must read those."""
     reader = torch._C.PyTorchFileReader(view)
     records = _archive.storage_records(view)
-    if list(records) != ["data/0"] or "constants.pkl" in reader.get_all_records():
-        return None
-    if not _archive.needs_only_the_bytes(reader):
+    if list(records) != ["data/0"] or not _archive.needs_only_the_bytes(reader):
         return None
     record = records["data/0"]
     view.seek(record.header_offset)
