@@ -218,7 +218,7 @@ def engine(rig, stack):
         yield Target("MiB of the GPU in use", row, "<=", 300, metric="gpu_mib")
         yield Target("MiB of the GPU after idling out", row, "<=", 0, metric="idle_gpu_mib")
     yield row
-    yield Target("MiB of bounce pool", row, "<=", 256, metric="pool_mib")
+    yield Target("MiB of staging buffers", row, "<=", 256, metric="pool_mib")
 
 
 def writes(rig, _):

@@ -24,7 +24,7 @@ COLUMNS = {
     "start_s": lambda v: f"start-up {v:.3f} s",
     "gpu_mib": lambda v: f"GPU {v:.0f} MiB",
     "idle_gpu_mib": lambda v: f"after idling {v:.0f} MiB",
-    "pool_mib": lambda v: f"bounce pool {v:.0f} MiB",
+    "pool_mib": lambda v: f"staging buffers {v:.0f} MiB",
 }
 LOWER_IS_BETTER = ("p50_us", "start_s")
 FINALISTS = 2  # of a long sweep, which one disturbed run must not decide
