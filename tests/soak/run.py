@@ -31,12 +31,15 @@ SAMPLES, PRINTED = 120, 12
 LARGE_SIZE, CACHE_SIZE = 8 << 20, 64 << 20
 # Only a run this long must reach every feature. A shorter one may not, on a slow machine.
 THOROUGH_SECONDS = 60
+# A run goes on until every mount has started an engine and some processes have been killed.
+OVERTIME_SECONDS = 300
 
 
 class Soak:
     def __init__(self, root, runtime, options, cleanup):
         self.options, self.engine_kills, self.busy_engine_kills = options, 0, 0
         self.full_samples = 0
+        self.deadline = time.monotonic() + options.seconds + OVERTIME_SECONDS
         self.history, self.cache = collections.defaultdict(list), root / "cache"
         env = runtime.env if runtime else {}
         caching = (
@@ -69,6 +72,8 @@ class Soak:
     def attend(self):
         for client in self.clients:
             client.attend()
+        if time.monotonic() > self.deadline:
+            raise SoakError("ERROR: an engine never started, or none could be killed")
         time.sleep(0.05)
 
     def kill_client(self):
