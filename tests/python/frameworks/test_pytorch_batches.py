@@ -37,7 +37,25 @@ def check_windows(batches):
     for batch in batches:
         assert batch.data.dtype == torch.int32
         assert batch.data.tolist() == TOKENS[batch.indices].tolist()
-        assert batch.data.untyped_storage().nbytes() == batch.data.nbytes
+
+
+def check_sharing(directory, device):
+    values = numpy.arange(1 << 21, dtype="f4")
+    values.tofile(directory / "values.bin")
+    # The items of a batch, and how many such batches share a storage.
+    for items, sharing in ((1024, 16), (1025, 1), (100_000, 5), (300_000, 1)):
+        source = Records(directory / "values.bin", "f4", window=items)
+        batches = [batch.data for batch in BatchLoader(source, 1, device=device)]
+        assert max(each.untyped_storage().nbytes() for each in batches) == sharing * items * 4
+        assert not any(each.data_ptr() % 16 for each in batches)
+        weight = torch.ones(items, device=device, requires_grad=True)
+        loss = (batches[0] * weight).sum()
+        batches[1].neg_()
+        loss.backward()
+        batches[1].neg_()
+        assert torch.equal(weight.grad, batches[0][0])
+        found = torch.cat(batches).cpu().numpy().ravel()
+        assert numpy.array_equal(found, values[: len(source) * items])
 
 
 def check_uneven(directory, load):
@@ -71,10 +89,10 @@ def test_windows_come_out_of_resident_files(directory, windows):
     check_windows(list(BatchLoader(windows, 64, device="cuda", shuffle=True)))
 
 
-def test_the_gpus_allocator_on_tensors_of_the_cpu(directory, windows, monkeypatch):
-    """Host memory stands in for the GPU's and for views, and the stream does nothing."""
-    files = [numpy.fromfile(windows.path(number), "u1") for number in range(2)]
-    views = []
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Gives CPU tensors the GPU's allocator. Host memory stands in for views too."""
+    state = SimpleNamespace(views=[], stream=1, recorded=[])
 
     def window(view, offset, size, device):
         memory = (ctypes.c_ubyte * size).from_address(view.address + offset)
@@ -83,23 +101,69 @@ def test_the_gpus_allocator_on_tensors_of_the_cpu(directory, windows, monkeypatc
     def allocator(source, pinned):
         return torch_allocator.GpuAllocator(source, torch.device("cpu"), on_mount=True)
 
-    def load(source, size, **options):
-        return BatchLoader(source, size, device="cpu", **options)
+    def record_stream(tensor, stream):
+        state.recorded.append((tensor.untyped_storage().data_ptr(), stream))
 
     stream = SimpleNamespace(synchronize=lambda: None)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: state.stream)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: state.stream, False)
+    monkeypatch.setattr(torch.Tensor, "record_stream", record_stream)
     monkeypatch.setattr(torch_allocator, "_stream_of", lambda *_: stream)
-    monkeypatch.setattr(torch_allocator, "map_resident", lambda *_: views)
+    monkeypatch.setattr(torch_allocator, "map_resident", lambda *_: state.views)
     monkeypatch.setattr(torch_allocator, "CpuAllocator", allocator)
-    monkeypatch.setattr(torch_allocator.GpuAllocator, "hand_over", lambda *_: None)
     monkeypatch.setattr(_torch, "window", window)
+    return state
+
+
+def test_the_gpus_allocator_on_tensors_of_the_cpu(directory, windows, stand_in, monkeypatch):
+    def load(source, size, **options):
+        return BatchLoader(source, size, device="cpu", **options)
+
     check_windows(list(load(windows, 64, shuffle=True)))
     check_uneven(directory, load)
+    check_sharing(directory, "cpu")
 
-    views += (SimpleNamespace(address=each.ctypes.data, size=each.size) for each in files)
+    files = [numpy.fromfile(windows.path(number), "u1") for number in range(2)]
+    stand_in.views += (SimpleNamespace(address=each.ctypes.data, size=each.size) for each in files)
     monkeypatch.setattr(gpuiofs._loader.reader.Reader, "_transfer", None)
     check_windows(list(load(windows, 64, shuffle=True)))
+
+
+def test_a_batch_is_recorded_on_the_stream_that_takes_it(windows, stand_in):
+    batches = []
+    for number, batch in enumerate(BatchLoader(windows, 4, device="cpu")):
+        assert (batch.data.untyped_storage().data_ptr(), stand_in.stream) in stand_in.recorded
+        stand_in.stream = 1 + number // 3
+        batches.append(batch)
+    check_windows(batches)
+
+
+@pytest.mark.gpu
+@pytest.mark.allocator
+def test_small_batches_share_memory_within_limits(directory):
+    check_sharing(directory, "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.allocator
+def test_a_dropped_batch_lasts_until_a_slow_stream_has_read_it(directory):
+    rows = numpy.frombuffer(random_bytes(96 << 20), "u1").reshape(-1, 4096)
+    rows.tofile(directory / "rows.bin")
+    loader = BatchLoader(Records(directory / "rows.bin", "u1", 4096), 32, device="cuda")
+    streams = [torch.cuda.current_stream(), torch.cuda.Stream()]
+    copies = torch.empty((len(loader), 32, 4096), dtype=torch.uint8, device="cuda")
+    copies[0].copy_(copies[1])  # the first use of a kernel may wait for all streams
+    batches = iter(loader)
+    for number, copy in enumerate(copies):
+        with torch.cuda.stream(streams[number % 5 == 2]):
+            data = next(batches).data
+            if number == 2:
+                torch.cuda._sleep(1 << 30)
+            copy.copy_(data)
+    torch.cuda.synchronize()
+    assert numpy.array_equal(copies.cpu().numpy().ravel(), rows.ravel())
 
 
 def test_pinned_batches_feed_torchvisions_decoder(directory, device, recwarn):

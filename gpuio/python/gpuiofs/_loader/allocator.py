@@ -19,27 +19,34 @@ class Request:
     """The batches that are read together."""
 
     ranges: Ranges
-    shapes: list[tuple[int, ...]]
-    sizes: list[int]
-    """Each batch's bytes."""
+    lengths: list[int]
+    """Each batch's number of rows. A packed batch has a row for each item."""
+    row_shape: tuple[int, ...]
+    row_size: int
     padded: bool
     """Whether the ranges may leave bytes that must be zero."""
     read: Callable[[list[int], bool], Iterable[tuple[int, int]]]
     """Takes the address of each batch, and whether that is plain host memory.
 
-    It returns the address and size of each piece of padding, which it has not touched.
+    Given only the first address, it lays the batches end to end. It returns the address and size
+    of each piece of padding, which it has not touched.
     """
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [(length, *self.row_shape) for length in self.lengths]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [length * self.row_size for length in self.lengths]
 
 
 class Allocator:
-    """Serves one pass. fill() runs on the reading threads, and the rest on the consumer's."""
+    """Serves one pass."""
 
-    def fill(self, request: Request) -> list[Any]:
-        """Returns an array for each batch, which holds its samples."""
+    def fill(self, request: Request) -> Iterable[Any]:
+        """Reads on this thread. The consumer's takes an array for each batch from the result."""
         raise NotImplementedError
-
-    def hand_over(self, data: Any) -> None:
-        """Before the consumer gets an array."""
 
     def close(self) -> None:
         """After the last fill() has returned."""

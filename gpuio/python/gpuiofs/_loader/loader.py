@@ -358,10 +358,10 @@ class BatchLoader:
         per_read = self._batches_per_read()
         at_once = per_read * max(1, _READ_SAMPLES // (per_read * self._batch_size))
         for at in range(0, len(numbers), at_once):
-            runs = share.positions(numbers[at : at + at_once])
+            runs, sizes = share.locate(numbers[at : at + at_once])
             indices, start = order.at(runs), 0
-            for first in range(0, len(runs), per_read):
-                counts = list(map(len, runs[first : first + per_read]))
+            for first in range(0, len(sizes), per_read):
+                counts = sizes[first : first + per_read]
                 yield indices[start : (start := start + sum(counts))], counts
 
     def _run(
@@ -379,7 +379,6 @@ class BatchLoader:
                 while ahead:
                     ahead.extend(itertools.islice(reads, 1))
                     for batch in ahead.popleft()():
-                        reader.hand_over(batch)
                         if self._watches_padding:
                             self._check_padding(sum(batch.sizes), len(batch), self._widths[0])
                         current.taken += 1

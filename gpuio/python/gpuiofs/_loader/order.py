@@ -18,7 +18,6 @@ class Order:
     """Maps positions in an epoch to samples. This one leaves them as they are."""
 
     def at(self, runs: Sequence[range]) -> Words:
-        """The runs all have the same step."""
         return words(itertools.chain(*runs))
 
 
@@ -59,10 +58,8 @@ class ComputedShuffle(Order):
     def at(self, runs: Sequence[range]) -> Words:
         import numpy
 
-        counts, step = numpy.array(list(map(len, runs))), runs[0].step
-        shifts = [run.start for run in runs] - (counts.cumsum() - counts) * step
-        positions = shifts.repeat(counts) + numpy.arange(0, counts.sum() * step, step)
-        samples = self._permute(positions.astype(numpy.uint64))
+        positions = [numpy.arange(run.start, run.stop, run.step, dtype="u8") for run in runs]
+        samples = self._permute(numpy.concatenate(positions))
         while len(beyond := (samples >= self._count).nonzero()[0]):
             samples[beyond] = self._permute(samples[beyond])
         return words(samples)
@@ -89,12 +86,20 @@ class Share:
             return self.samples // self.world_size // self.batch_size
         return min(-(-self._size(0) // self.batch_size), self._size(self.rank))
 
-    def positions(self, numbers: range) -> list[range]:
-        """Those of each batch. A batch leaves a sample for the next if that would have none."""
+    def locate(self, numbers: range) -> tuple[list[range], list[int]]:
+        """The positions of these batches, in runs, and how many each batch has.
+
+        A batch leaves a sample for the next if that would have none.
+        """
         rank, step, full = self.rank, self.world_size, self.batch_size
         spare = self._size(rank) - len(self)
 
-        def start(number: int) -> int:
-            return rank + step * min(number * full, spare + number)
+        def run(first: int, end: int) -> range:
+            start, stop = min(first * full, spare + first), min(end * full, spare + end)
+            return range(rank + step * start, rank + step * stop, step)
 
-        return [range(start(number), start(number + 1), step) for number in numbers]
+        whole = run(numbers[0], numbers[-1] + 1)
+        if numbers.step == 1 and len(whole) == len(numbers) * full:
+            return [whole], [full] * len(numbers)
+        runs = [run(number, number + 1) for number in numbers]
+        return runs, list(map(len, runs))

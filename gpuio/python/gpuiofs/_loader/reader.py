@@ -17,12 +17,17 @@ from .source import Ranges, Source
 
 
 def _end_to_end(bases: list[int], sizes: Words, parts: list[slice]) -> Words:
-    """The address of each sample, if those of each part lie end to end from its base."""
+    """The address of each sample, if those of each part lie end to end from its base.
+
+    With only the first base, the parts lie end to end too.
+    """
     if len(parts) == 1:  # as for every Folder, which must do without NumPy
         return words(itertools.accumulate(sizes[:-1], initial=bases[0]))
     import numpy
 
     starts = numpy.cumsum(sizes) - sizes
+    if len(bases) == 1:
+        return words(starts + bases[0])
     shifts = bases - starts[[part.start for part in parts]]
     return words(starts + shifts.repeat([part.stop - part.start for part in parts]))
 
@@ -91,14 +96,12 @@ class Reader:
         else:
             lengths = [size // item for size in ranges.sizes]
 
-        # In items: where each sample of a batch starts, and then where the batch ends.
-        starts: Sequence[Sequence[int]]
+        offsets: Sequence[list[int] | None]
         if width:
-            starts = [range(0, (part.stop - part.start + 1) * width, width) for part in parts]
-            axes = [(len(each) - 1, *(() if source.scalar else (width,))) for each in starts]
+            offsets, rows = [None] * len(parts), [part.stop - part.start for part in parts]
         else:
-            starts = [list(itertools.accumulate(lengths[part], initial=0)) for part in parts]
-            axes = [(each[-1],) for each in starts]
+            offsets = [list(itertools.accumulate(lengths[part], initial=0)) for part in parts]
+            rows = [each[-1] for each in offsets]
 
         def read(bases: list[int], on_host: bool) -> Iterator[tuple[int, int]]:
             rooms = words([width * item]) * len(indices) if width else ranges.sizes
@@ -111,18 +114,11 @@ class Reader:
 
         shortest = lengths[0] if source.uniform else min(lengths)
         padded = bool(width) and (isinstance(source, Folder) or shortest != width)
-        shapes = [(*each, *source.item_shape) for each in axes]
-        request = Request(ranges, shapes, [each[-1] * item for each in starts], padded, read)
-        arrays = self._allocator.fill(request)
+        shape = (width, *source.item_shape) if width and not source.scalar else source.item_shape
+        request = Request(ranges, rows, shape, (width or 1) * item, padded, read)
         return (
-            Batch(
-                data,
-                lengths[part],
-                names[part],
-                indices[part].tolist(),
-                None if width else list(each),
-            )
-            for data, part, each in zip(arrays, parts, starts, strict=True)
+            Batch(data, lengths[part], names[part], indices[part].tolist(), each)
+            for data, part, each in zip(self._allocator.fill(request), parts, offsets, strict=True)
         )
 
     def _transfer(self, ranges: Ranges, addresses: Words, on_host: bool) -> Words:
@@ -150,10 +146,6 @@ class Reader:
         if key not in self._staging:
             self._staging[key] = HostStaging()
         return transfer.read_by_name(*job, self._staging[key].read)
-
-    def hand_over(self, batch: Batch | GroupedBatch) -> None:
-        for each in (batch,) if isinstance(batch, Batch) else batch.fields.values():
-            self._allocator.hand_over(each.data)
 
     def close(self) -> None:
         """The mount is busy until then."""

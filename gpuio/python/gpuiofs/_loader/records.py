@@ -184,7 +184,9 @@ class Records(Shards):
             message = f"{short[0]}: the file is shorter than a window of {window}, and is left out"
             warn(f"{message} (such files: {len(short)})")
         self._number(counts)
-        self._data_starts = numpy.array([array.start for array in arrays], numpy.int64)
+        # Where each file would have the dataset's first sample.
+        starts = numpy.array([array.start for array in arrays], numpy.int64)
+        self._origins = starts - self._starts[:-1] * self._step
 
     def _index_documents(self, arrays: list[_Array]) -> None:
         import numpy
@@ -209,7 +211,7 @@ class Records(Shards):
         samples = numpy.array(indices, numpy.int64)
         files = self._files_of(samples)
         if self.uniform:
-            offsets = self._data_starts[files] + (samples - self._starts[files]) * self._step
+            offsets = self._origins[files] + samples * self._step
             return Ranges(files, offsets, words([self._size]) * len(samples))
         offsets = self._documents[samples + files]
         return Ranges(files, offsets, words(self._documents[samples + files + 1] - offsets))

@@ -132,7 +132,7 @@ class Shards(Source):
         self._starts = numpy.cumsum([0, *counts], dtype=numpy.int64)
 
     def _files_of(self, indices: Any) -> Any:
-        return self._starts.searchsorted(indices, side="right") - 1
+        return self._starts[1:].searchsorted(indices, side="right")
 
     def identity(self) -> Iterable[object]:
         sizes = (status.st_size for status in self._statuses)

@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
-import itertools
 import math
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch  # type: ignore[import-not-found, unused-ignore]
@@ -21,6 +21,10 @@ from .source import Source
 _MAX_STAGED = 256 << 20
 # The library copies longer ranges out of a resident file by itself, one at a time.
 _MAX_GATHERED = 16 << 10
+# Small batches share an allocation, which costs more than all else for a batch. A batch that is
+# kept holds the others' memory too, so these limit it.
+_SHARED_SIZE, _SHARED_BATCHES = 2 << 20, 16
+_ALIGNMENT = 16  # compiled kernels expect it of their inputs
 
 
 def dtype_of(source: Source) -> Any:
@@ -94,6 +98,15 @@ def _stream_of(device: Any, pid: int) -> Any:
     return torch.cuda.Stream(device)
 
 
+def _group(request: Request) -> list[list[int]]:
+    """The lengths of the batches in each allocation."""
+    lengths, count = request.lengths, 1
+    if not math.gcd(*lengths) * request.row_size % _ALIGNMENT:
+        fit = _SHARED_SIZE // max(max(lengths) * request.row_size, 1)
+        count = min(max(fit, 1), _SHARED_BATCHES)
+    return [lengths[at : at + count] for at in range(0, len(lengths), count)]
+
+
 class GpuAllocator(Allocator):
     """Works on a stream of its own, so that filling a batch waits for no training step.
 
@@ -131,12 +144,12 @@ class GpuAllocator(Allocator):
         if request.padded:
             memory.zero_()
         self._stream.synchronize()
-        starts = itertools.accumulate(request.sizes[:-1], initial=memory.data_ptr())
-        request.read(list(starts), False)
+        request.read([memory.data_ptr()], False)
         return memory
 
-    def fill(self, request: Request) -> list[Any]:
-        size = sum(request.sizes)
+    def fill(self, request: Request) -> Iterator[Any]:
+        rows, groups = sum(request.lengths), _group(request)
+        size = rows * request.row_size
         staged = self._on_mount and size <= _MAX_STAGED and not self._resident
         # By itself, stream() ends by selecting this thread's GPU 0, which makes a context there.
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
@@ -146,20 +159,27 @@ class GpuAllocator(Allocator):
                 memory = self._read(
                     request, self._staging_of(size) if staged else self._empty(size)
                 )
-            # One call makes all batches, since each call of PyTorch's waits for the GIL again.
-            lengths = [shape[0] for shape in request.shapes]
-            whole = memory.view(self._dtype).view(sum(lengths), *request.shapes[0][1:])
-            alone = len(lengths) == 1 and not staged
-            batches = [whole] if alone else list(torch.split_with_sizes_copy(whole, lengths))
+            blocks = [memory.view(self._dtype).view(rows, *request.row_shape)]
+            if staged or len(groups) > 1:
+                # One call makes them all, since each call of PyTorch's waits for the GIL again.
+                blocks = list(torch.split_with_sizes_copy(blocks[0], list(map(sum, groups))))
             self._stream.synchronize()
-        return batches
+        return self._hand_over(blocks, groups)
 
-    def hand_over(self, data: Any) -> None:
-        """Keeps the memory from reuse until the consumer's stream has finished with it."""
-        handle = torch._C._cuda_getCurrentRawStream(self._device.index)
-        if handle not in self._consumers:  # making a Stream takes longer than all else for a batch
-            self._consumers[handle] = torch.cuda.current_stream(self._device)
-        data.record_stream(self._consumers[handle])
+    def _hand_over(self, blocks: list[Any], groups: list[list[int]]) -> Iterator[Any]:
+        """Keeps each block from reuse until the consumer's streams have finished with it."""
+        current_stream, index = torch._C._cuda_getCurrentRawStream, self._device.index
+        blocks.reverse()
+        for lengths in groups:
+            block, recorded = blocks.pop(), None
+            # After a safe split, a change to one batch would count as a change to all in autograd.
+            for batch in block.unsafe_split_with_sizes(lengths) if len(lengths) > 1 else [block]:
+                if (handle := current_stream(index)) != recorded:
+                    if handle not in self._consumers:  # making a Stream is slow
+                        self._consumers[handle] = torch.cuda.current_stream(self._device)
+                    block.record_stream(self._consumers[handle])
+                    recorded = handle
+                yield batch
 
     def close(self) -> None:
         for _, registration in self._staging.values():
