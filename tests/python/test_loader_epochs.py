@@ -38,6 +38,22 @@ def test_a_large_shuffle_is_a_new_and_even_permutation(scratch, count):
         assert abs(numpy.corrcoef(a, b)[0, 1]) < 4 / count**0.5
 
 
+def test_a_large_shuffle_has_the_order_that_saved_states_rely_on(scratch):
+    source = Records(write_numbers(scratch / "a.npy", 523_776))
+    loader = BatchLoader(source, 4, shuffle=True)
+    loader.epoch = 1
+    assert next(iter(loader)).indices == [375928, 318489, 520667, 317993]
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 2048, 20_000])
+def test_the_order_does_not_depend_on_how_batches_are_combined(scratch, batch_size):
+    source = Records(write_numbers(scratch / "a.npy", 120_001))
+    whole = flat(BatchLoader(source, len(source), shuffle=True))
+    for rank in range(3):
+        loader = BatchLoader(source, batch_size, shuffle=True, rank=rank, world_size=3)
+        assert flat(loader) == whole[rank::3]
+
+
 def test_a_shuffle_takes_no_memory_for_each_sample(scratch):
     with open(scratch / "a.bin", "wb") as file:
         file.truncate(1 << 36)

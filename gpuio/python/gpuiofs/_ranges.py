@@ -23,7 +23,7 @@ def words(values: Any) -> Words:
 
 
 class Table:
-    """An array of C structs whose fields all have 64 bits, such as gpuiofs_range or iovec.
+    """An array of C structs whose fields all have 64 bits, such as gpuiofs_named or iovec.
 
     A column is anything that words() takes. The remaining fields are zero.
     """
@@ -40,11 +40,17 @@ class Table:
         return self._words[field :: self._fields]
 
 
-def read_ranges(call: Callable[..., None], addresses: Any, sizes: Any, offsets: Any) -> Words:
-    """Makes one readv with a File's `call`, and returns the bytes that each range got."""
-    table = Table(4, addresses, sizes, offsets)
-    call("readv", table.address, table.count, 0)
-    return table.column(3)
+def read_ranges(call: Callable[..., None], addresses: Any, sizes: Any, offsets: Any) -> Any:
+    """Makes one readv with a File's `call`, and returns the bytes that each range got.
+
+    All are NumPy arrays, of which NumPy makes a table several times as fast as Table does.
+    """
+    import numpy
+
+    table = numpy.empty((len(sizes), 4), numpy.int64)
+    table[:, 0], table[:, 1], table[:, 2] = addresses, sizes, offsets
+    call("readv", table.ctypes.data, len(table), 0)
+    return table[:, 3]
 
 
 def _integers(values: Any, what: str) -> Any:
@@ -77,7 +83,7 @@ def gather(call: Callable[..., None], path: str, into: object, offsets: Any, siz
     if (total := int(sizes.sum(dtype=float))) > span.size:
         cause = f"the ranges have {total} bytes, but the buffer only {span.size}"
         raise BadBufferError(errno.EINVAL, cause)
-    done = numpy.asarray(read_ranges(call, sizes.cumsum() - sizes + span.address, sizes, offsets))
+    done = read_ranges(call, sizes.cumsum() - sizes + span.address, sizes, offsets)
     if done.sum() < total:
         i = (done < sizes).argmax()
         cause = f"range {i}, {sizes[i]} bytes at offset {offsets[i]}, passes the end of the file"

@@ -3,6 +3,7 @@
 import collections
 import copy
 import itertools
+import math
 import operator
 import sys
 import zlib
@@ -26,7 +27,8 @@ from .workers import Worker, current_worker, divides_by_hand
 _ROW_ALIGNMENT = 16
 _MIN_FILLED = 1 / 4  # of a padded batch, or there is a warning
 # Small batches are read several at a time, up to this much.
-_READ_SIZE, _READ_SAMPLES = 16 << 20, 8192
+_READ_SIZE, _READ_SAMPLES = 32 << 20, 16384
+_FIRST_READ = 1 / 8  # of that, so that a pass begins sooner
 # Up to so many samples are shuffled as a list. A directory's order so needs no NumPy.
 _MAX_LISTED, _MAX_LISTED_FILES = 1 << 12, 1 << 21
 _STATE_VERSION = 1
@@ -357,8 +359,9 @@ class BatchLoader:
         """
         per_read = self._batches_per_read()
         at_once = per_read * max(1, _READ_SAMPLES // (per_read * self._batch_size))
-        for at in range(0, len(numbers), at_once):
-            runs, sizes = share.locate(numbers[at : at + at_once])
+        ends = range(math.ceil(per_read * _FIRST_READ), len(numbers), at_once)
+        for at, end in itertools.pairwise(itertools.chain([0], ends, [len(numbers)])):
+            runs, sizes = share.locate(numbers[at:end])
             indices, start = order.at(runs), 0
             for first in range(0, len(sizes), per_read):
                 counts = sizes[first : first + per_read]
