@@ -309,6 +309,7 @@ static int open_entry(const struct disk_entry *entry)
 void disk_drop_unusable(uint64_t name, uint64_t seal, int err)
 {
 	struct disk_entry *entry;
+	bool found;
 
 	/*
 	 * EAGAIN comes from the lease with which another thread tests whether the copy is in use.
@@ -318,14 +319,16 @@ void disk_drop_unusable(uint64_t name, uint64_t seal, int err)
 		return;
 	lock();
 	entry = find_sealed(name, seal);
-	if (entry) {
-		if (err == -EBADMSG)
-			warn(fail(err, "a copy in %s was changed", disk.directory));
-		else
-			warn(fail_because(err, "cannot read a copy in %s", disk.directory));
+	found = entry;
+	if (found)
 		remove_entry(entry);
-	}
 	unlock();
+	if (!found)
+		return;
+	if (err == -EBADMSG)
+		warn(fail(err, "a copy in %s was changed", disk.directory));
+	else
+		warn(fail_because(err, "cannot read a copy in %s", disk.directory));
 }
 
 int disk_open(const struct origin *origin, uint64_t *seal)
