@@ -18,7 +18,8 @@
 
 /* Caches, indexed by device: the device's number, and an answer plus 1 in the low byte. */
 #define CACHE_SLOTS 64
-static _Atomic uint64_t page_behaviour[CACHE_SLOTS], is_uploader[CACHE_SLOTS], is_fuse[CACHE_SLOTS];
+static _Atomic uint64_t page_behaviour[CACHE_SLOTS], is_fuse[CACHE_SLOTS];
+static _Atomic uint64_t is_rclone[CACHE_SLOTS], is_gluster[CACHE_SLOTS];
 
 static int recall(const _Atomic uint64_t *cache, uint64_t device)
 {
@@ -89,27 +90,39 @@ bool store_wants_order(uint64_t device, int fd)
 	return recall(is_fuse, device) > 0;
 }
 
-/* Only the mount's type shows this, since a probe could lose a file. */
-static int is_rclone(uint64_t device)
+static int find_mount(uint64_t device, const char *type)
 {
 	FILE *mounts = fopen("/proc/self/mountinfo", "re");
-	char number[32], *line = NULL;
+	char number[32], field[32], *line = NULL;
 	bool found = false;
 	size_t room;
 
 	if (!mounts)
 		return UNKNOWN;
 	snprintf(number, sizeof(number), " %u:%u /", major(device), minor(device));
+	snprintf(field, sizeof(field), " - %s ", type);
 	while (!found && getline(&line, &room, mounts) > 0)
-		found = strstr(line, number) && strstr(line, " - fuse.rclone ");
+		found = strstr(line, number) && strstr(line, field);
 	free(line);
 	fclose(mounts);
 	return found;
 }
 
+static bool has_type(_Atomic uint64_t *cache, uint64_t device, const char *type)
+{
+	if (recall(cache, device) == UNKNOWN)
+		remember(cache, device, find_mount(device, type));
+	return recall(cache, device) > 0;
+}
+
+/* Only the mount's type shows this, since a probe could lose a file. */
 bool store_uploads_each_open(uint64_t device)
 {
-	if (recall(is_uploader, device) == UNKNOWN)
-		remember(is_uploader, device, is_rclone(device));
-	return recall(is_uploader, device) > 0;
+	return has_type(is_rclone, device, "fuse.rclone");
+}
+
+/* A GlusterFS client treats its cached attributes alike before and after an open for reading. */
+bool store_allows_early_check(uint64_t device)
+{
+	return has_type(is_gluster, device, "fuse.glusterfs");
 }

@@ -35,6 +35,12 @@ static inline bool store_is_sequential(enum store_pages pages)
  */
 bool store_uploads_each_open(uint64_t device);
 
+/*
+ * Whether the store is known to report a file's version as freshly during an open as after it. Some
+ * mounts, such as s3fs, report cached attributes until the file has been opened.
+ */
+bool store_allows_early_check(uint64_t device);
+
 /* Whether the store may accept writes only at a file's end. Probing that could lose the file. */
 bool store_wants_order(uint64_t device, int fd);
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "fs/fetch/check.h"
 #include "fs/posix/caller.h"
 #include "fs/posix/copy.h"
 #include "fs/posix/create.h"
@@ -201,6 +202,21 @@ static int open_backing(fuse_req_t req, struct file *file)
 	return open_direct(file);
 }
 
+/* For a cacheable file, whose @stat must not come from the kernel's cache. */
+static int open_and_check(fuse_req_t req, struct file *file, struct backing_stat *stat)
+{
+	const struct node *node = file->node;
+	bool early = node->remote && store_allows_early_check(node->id.device), answered;
+	struct check check;
+	int err;
+
+	if (early)
+		check_begin(&check, node->fd);
+	err = open_backing(req, file);
+	answered = early && check_end(&check, stat);
+	return err || answered ? err : backing_stat_fresh(file->fd, stat);
+}
+
 /*
  * Where each open of the store's file drops the pages that have been fetched, a reader takes a
  * duplicate of an earlier one's descriptor, if the file is as it was then.
@@ -260,9 +276,8 @@ static int open_and_examine(fuse_req_t req, struct file *file, struct backing_st
 		err = -ESTALE;
 	fetching_choose(file);
 	if (!err && !share_backing(file, stat))
-		err = open_backing(req, file)
-			      ?: file->cacheable ? backing_stat_fresh(file->fd, stat)
-						 : backing_stat(file->fd, "", stat);
+		err = file->cacheable ? open_and_check(req, file, stat)
+				      : open_backing(req, file) ?: backing_stat(file->fd, "", stat);
 	if (!err)
 		fetching_describe(file, stat);
 	return err;

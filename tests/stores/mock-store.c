@@ -12,6 +12,7 @@
  *   hides-open   a file that is deleted while open keeps a hidden name, as on NFS
  *   whole-times  times have no fraction of a second
  *   no-pages     reads bypass the page cache
+ *   glusterfs    the mount has the type of a GlusterFS client's
  *   no-rename, no-chmod, no-dirsync
  */
 #include <dirent.h>
@@ -276,6 +277,7 @@ int main(int argc, char **argv)
 	}
 	sem_init(&servers, 0, control->capacity ?: INT_MAX);
 	limits = argv[3];
-	argv[3] = argv[0];
-	return fuse_main(argc - 3, argv + 3, &operations, NULL);
+	argv[2] = argv[0];
+	argv[3] = has("glusterfs") ? "-osubtype=glusterfs" : "-osubtype=mock-store";
+	return fuse_main(argc - 2, argv + 2, &operations, NULL);
 }

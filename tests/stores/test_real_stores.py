@@ -1,6 +1,7 @@
 """Prefetching, the disk cache and saves on GlusterFS, and on SeaweedFS's S3 behind rclone."""
 
 import contextlib
+import errno
 import os
 import signal
 from types import SimpleNamespace
@@ -13,21 +14,21 @@ from harness._gluster import Gluster
 from harness._library import MIB
 from harness._s3 import S3
 from harness._servers import bytes_replied
-from harness.forked import Forked
+from harness.forked import Forked, errno_of
 from harness.library import random_bytes
 from harness.mount import is_mountpoint, wait_until
 from safetensors.numpy import load_file, save
-from stores._rig import await_copies, quiet, warnings
+from stores._rig import await_copies, quiet, warm, warnings
 
 TENSORS = {f"t{i}": numpy.frombuffer(random_bytes(2 * MIB + i), "u1") for i in range(8)}
 MODEL = save(TENSORS)
 
 
 @contextlib.contextmanager
-def gluster(root):
+def gluster(root, *options):
     with Gluster(root) as server:
         server.mount(root / "other")
-        client = server.mount(root / "store")
+        client = server.mount(root / "store", *options)
 
         def publish(name, data):
             (root / "other" / name).write_bytes(data)
@@ -35,7 +36,7 @@ def gluster(root):
         yield SimpleNamespace(
             client=client,
             publish=publish,
-            mount=lambda: server.mount(root / "store"),
+            mount=lambda: server.mount(root / "store", *options),
             download=lambda: root / "store",
         )
 
@@ -106,6 +107,36 @@ def test_a_model_is_fetched_once_and_outlasts_both_mounts(kind, scratch, host, c
             stored = store.download()
             assert (stored / "saved").read_bytes() == data
             assert sorted(os.listdir(stored)) == ["model.safetensors", "sample", "saved"]
+
+
+@pytest.mark.parametrize("held", [False, True], ids=["closed", "held"])
+def test_each_open_sees_what_another_gluster_client_has_closed(scratch, host, cache, held):
+    """The client caches attributes for an hour, and names not at all."""
+    options = ["--attribute-timeout=3600", "--entry-timeout=0"]
+    with gluster(scratch, *options) as store, contextlib.ExitStack() as cleanup:
+        store.publish("sample", b"first")
+        mount = host.remount(f"cache_dir={cache},cache_time=1h", backing=scratch / "store")
+        cleanup.callback(mount.close)
+        sample, other = mount.path / "sample", scratch / "other"
+
+        def await_copy():
+            warm(mount, "sample")
+            hits = quiet(mount).cache_hits
+            reader = cleanup.enter_context(open(sample, "rb"))
+            assert quiet(mount).cache_hits == hits + 1
+            if not held:
+                reader.close()
+
+        await_copy()
+        store.publish("sample", b"other")
+        assert sample.read_bytes() == b"other"
+        await_copy()
+        store.publish("next", b"third")
+        (other / "next").rename(other / "sample")
+        assert sample.read_bytes() == b"third"
+        await_copy()
+        (other / "sample").unlink()
+        assert errno_of(sample.read_bytes) == errno.ENOENT
 
 
 def test_writes_through_rclone_reach_the_store(scratch, host):
