@@ -40,7 +40,7 @@ static void reply_attributes(fuse_req_t req, struct node *node, int err)
 	}
 	node_drop(node);
 	if (err)
-		fuse_reply_err(req, -err);
+		reply_result(req, err);
 	else
 		fuse_reply_attr(req, &stat.st, seconds);
 }
@@ -58,7 +58,7 @@ void fs_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *fi UNUSED
 	} else {
 		if (fd == -ESTALE)
 			retry_expect(req);
-		fuse_reply_err(req, -fd);
+		reply_result(req, fd);
 	}
 }
 
@@ -133,7 +133,7 @@ void fs_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *st, int fields,
 	int fd = node_hold(node), err = 0;
 
 	if (fd < 0) {
-		fuse_reply_err(req, -fd);
+		reply_result(req, fd);
 		return;
 	}
 	if (!(fields & SET_ANY))
@@ -160,7 +160,7 @@ void fs_readlink(fuse_req_t req, fuse_ino_t ino)
 		node_drop(node_of(ino));
 	}
 	if (result < 0) {
-		fuse_reply_err(req, -result);
+		reply_result(req, result);
 		return;
 	}
 	target[result] = '\0';
@@ -177,7 +177,7 @@ void fs_statfs(fuse_req_t req, fuse_ino_t ino)
 		node_drop(node_of(ino));
 	}
 	if (result < 0)
-		fuse_reply_err(req, -result);
+		reply_result(req, result);
 	else
 		fuse_reply_statfs(req, &usage);
 }

@@ -54,7 +54,7 @@ void fs_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *fi)
 	int err = file_open(req, node, false, fi, &stat);
 
 	if (err) {
-		fuse_reply_err(req, -err);
+		reply_result(req, err);
 		return;
 	}
 	node->lister = fuse_req_ctx(req)->pid;
@@ -161,7 +161,7 @@ static void list(fuse_req_t req, struct file *directory, size_t size, off_t offs
 		err = listing.data ? fill(&listing, directory) : -ENOMEM;
 	/* Entries carry lookup counts, so send them. The next request meets the error again. */
 	if (err && !listing.used)
-		fuse_reply_err(req, -err);
+		reply_result(req, err);
 	else
 		fuse_reply_buf(req, listing.data, listing.used);
 	free(listing.data);

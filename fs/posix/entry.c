@@ -29,7 +29,7 @@ static void reply_entry(fuse_req_t req, struct node *parent, const char *name, i
 	node_drop(parent);
 	/* A missing name is not cached, so a file made behind the mount appears at once. */
 	if (err) {
-		fuse_reply_err(req, -err);
+		reply_result(req, err);
 		return;
 	}
 	entry = entry_of(node, &stat.st);
@@ -42,7 +42,7 @@ void fs_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	int fd = node_hold(node_of(parent));
 
 	if (fd < 0)
-		fuse_reply_err(req, -fd);
+		reply_result(req, fd);
 	else
 		reply_entry(req, node_of(parent), name, 0);
 }
@@ -65,7 +65,7 @@ static void create_and_reply(fuse_req_t req, struct node *parent, struct creatio
 	int fd = node_hold(parent);
 
 	if (fd < 0)
-		fuse_reply_err(req, -fd);
+		reply_result(req, fd);
 	else
 		reply_entry(req, parent, what.name, create_as_caller(req, parent, what));
 }
@@ -109,7 +109,7 @@ void fs_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, const char *name
 	int err = hold_two(node, directory);
 
 	if (err) {
-		fuse_reply_err(req, -err);
+		reply_result(req, err);
 		return;
 	}
 	err = checked(linkat(AT_FDCWD, FD_PATH(node->fd), directory->fd, name, AT_SYMLINK_FOLLOW));
@@ -165,12 +165,12 @@ static int remove_name(fuse_req_t req, struct node *parent, const char *name, in
 
 void fs_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	fuse_reply_err(req, -remove_name(req, node_of(parent), name, 0));
+	reply_result(req, remove_name(req, node_of(parent), name, 0));
 }
 
 void fs_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
-	fuse_reply_err(req, -remove_name(req, node_of(parent), name, AT_REMOVEDIR));
+	reply_result(req, remove_name(req, node_of(parent), name, AT_REMOVEDIR));
 }
 
 void fs_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
@@ -181,7 +181,7 @@ void fs_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t n
 	int err = hold_two(from, to);
 
 	if (err) {
-		fuse_reply_err(req, -err);
+		reply_result(req, err);
 		return;
 	}
 	source = node_hold_named(from, name, &source_id);
@@ -201,5 +201,5 @@ void fs_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_ino_t n
 		node_drop(source);
 	node_drop(to);
 	node_drop(from);
-	fuse_reply_err(req, -err);
+	reply_result(req, err);
 }

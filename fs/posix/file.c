@@ -381,7 +381,7 @@ void fs_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *fi)
 	if (err == -ESTALE)
 		retry_expect(req);
 	if (err) {
-		fuse_reply_err(req, -err);
+		reply_result(req, err);
 		return;
 	}
 	choose_data_path(fi);
@@ -446,7 +446,7 @@ void fs_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode,
 free_file:
 	file_free(file);
 reply:
-	fuse_reply_err(req, -err);
+	reply_result(req, err);
 }
 
 void fs_flush(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi)
@@ -461,7 +461,7 @@ void fs_flush(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi)
 		err = checked(copy < 0 ? copy : close(copy));
 	}
 	lock_flush(file, fi->lock_owner);
-	fuse_reply_err(req, -err);
+	reply_result(req, err);
 }
 
 void fs_release(fuse_req_t req, fuse_ino_t ino UNUSED, struct fuse_file_info *fi)

@@ -6,6 +6,7 @@
 
 #include "fs/posix/mapping.h"
 #include "fs/posix/node.h"
+#include "fs/posix/retry.h"
 #include "fs/state.h"
 #include "gpuio/util/base.h"
 #include "gpuio/util/error.h"
@@ -30,6 +31,14 @@ static inline struct fuse_entry_param entry_of(const struct node *node, const st
 		.attr_timeout = attribute_seconds(node, st),
 		.entry_timeout = cache_seconds(),
 	};
+}
+
+/* Replies with 0 or -errno to a request that a call on a path may have sent. */
+static inline void reply_result(fuse_req_t req, int err)
+{
+	if (err == -ESTALE)
+		retry_distrust_names(req);
+	fuse_reply_err(req, -err);
 }
 
 /* A system call's result as a count or -errno. */

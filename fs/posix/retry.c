@@ -12,6 +12,7 @@ static struct slot {
 	_Atomic pid_t thread;
 	_Atomic uint64_t deadline_ns;
 	struct node *_Atomic held;
+	_Atomic uint64_t distrust_until_ns; /* for all threads of the slot */
 } slots[32];
 
 static struct slot *slot_of(fuse_req_t req)
@@ -24,6 +25,11 @@ static bool is_expected(fuse_req_t req)
 	const struct slot *slot = slot_of(req);
 
 	return slot->thread == fuse_req_ctx(req)->pid && now_ns() < slot->deadline_ns;
+}
+
+void retry_distrust_names(fuse_req_t req)
+{
+	slot_of(req)->distrust_until_ns = now_ns() + RETRY_TIMEOUT_NS;
 }
 
 void retry_expect(fuse_req_t req)
@@ -54,6 +60,8 @@ int retry_lookup(fuse_req_t req, struct node *parent, const char *name, struct b
 	int fd, err;
 
 	drop_expired();
+	if (parent->remote && now_ns() < slot_of(req)->distrust_until_ns)
+		backing_refresh_name(parent->fd, name);
 	if (!is_expected(req))
 		return node_lookup(parent, name, stat, out);
 	fd = backing_find(parent->fd, name, &id);

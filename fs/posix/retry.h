@@ -1,13 +1,17 @@
 /*
- * An open that meets a file replaced behind the mount gives ESTALE, and the kernel tries the path
- * again, but only once. So the file that the second lookup finds is held until its open arrives.
+ * A call that meets a file replaced behind the mount gives ESTALE, and the kernel tries the path
+ * again, but only once. So the second lookups bypass a remote store's cache of names, and for an
+ * open, the file that they find is held until the open arrives.
  */
 #ifndef FS_POSIX_RETRY_H
 #define FS_POSIX_RETRY_H
 
 #include "fs/posix/node.h"
 
-/* Call when the thread behind @req gets ESTALE, perhaps on its way to an open. */
+/* Call whenever the thread behind @req gets ESTALE. */
+void retry_distrust_names(fuse_req_t req);
+
+/* Call too if that thread may be on its way to an open. */
 void retry_expect(fuse_req_t req);
 
 /* As node_lookup(). If the thread is expected to retry an open, also holds the node for it. */

@@ -14,7 +14,7 @@
 static void reply_value(fuse_req_t req, const char *value, ssize_t length, size_t size)
 {
 	if (length < 0)
-		fuse_reply_err(req, -length);
+		reply_result(req, length);
 	else if (!size)
 		fuse_reply_xattr(req, length);
 	else if ((size_t)length > size)
@@ -94,10 +94,10 @@ static int change(fuse_req_t req, struct node *node, const char *name, const cha
 void fs_setxattr(fuse_req_t req, fuse_ino_t ino, const char *name, const char *value, size_t size,
 		 int flags)
 {
-	fuse_reply_err(req, -change(req, node_of(ino), name, value, size, flags));
+	reply_result(req, change(req, node_of(ino), name, value, size, flags));
 }
 
 void fs_removexattr(fuse_req_t req, fuse_ino_t ino, const char *name)
 {
-	fuse_reply_err(req, -change(req, node_of(ino), name, NULL, 0, 0));
+	reply_result(req, change(req, node_of(ino), name, NULL, 0, 0));
 }

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 import signal
 from types import SimpleNamespace
 
@@ -110,9 +111,11 @@ def test_a_model_is_fetched_once_and_outlasts_both_mounts(kind, scratch, host, c
 
 
 @pytest.mark.parametrize("held", [False, True], ids=["closed", "held"])
-def test_each_open_sees_what_another_gluster_client_has_closed(scratch, host, cache, held):
-    """The client caches attributes for an hour, and names not at all."""
-    options = ["--attribute-timeout=3600", "--entry-timeout=0"]
+@pytest.mark.parametrize("name_seconds", [0, 3600])
+def test_each_open_sees_what_another_gluster_client_has_closed(
+    scratch, host, cache, held, name_seconds
+):
+    options = ["--attribute-timeout=3600", f"--entry-timeout={name_seconds}"]
     with gluster(scratch, *options) as store, contextlib.ExitStack() as cleanup:
         store.publish("sample", b"first")
         mount = host.remount(f"cache_dir={cache},cache_time=1h", backing=scratch / "store")
@@ -137,6 +140,38 @@ def test_each_open_sees_what_another_gluster_client_has_closed(scratch, host, ca
         await_copy()
         (other / "sample").unlink()
         assert errno_of(sample.read_bytes) == errno.ENOENT
+
+
+@pytest.mark.parametrize("cache_time", ["0", "1h"])
+def test_a_name_that_gluster_has_cached_gives_no_stale_handle(scratch, host, cache_time):
+    """The kernel mends that for a call on the store itself, by looking the name up again."""
+    calls = {
+        "read": lambda path: path.read_bytes() == b"new",
+        "write": lambda path: path.write_bytes(b"mine") == 4 and path.read_bytes() == b"mine",
+        "chmod": lambda path: path.chmod(0o600) or path.stat().st_mode & 0o777 == 0o600,
+        "truncate": lambda path: os.truncate(path, 1) or path.read_bytes() == b"n",
+    }
+    with (
+        gluster(scratch, "--attribute-timeout=3600", "--entry-timeout=3600") as store,
+        contextlib.closing(
+            host.remount(f"cache_time={cache_time}", backing=scratch / "store")
+        ) as mount,
+    ):
+        other = scratch / "other"
+        (other / "folder").mkdir()
+        for name in (*calls, "deleted", "folder/file"):
+            store.publish(name, b"old")
+            assert (mount.path / name).read_bytes() == b"old"
+        for name, call in calls.items():
+            store.publish("next", b"new")
+            (other / "next").rename(other / name)
+            assert call(mount.path / name), name
+        (other / "deleted").unlink()
+        assert errno_of((mount.path / "deleted").read_bytes) == errno.ENOENT
+        shutil.rmtree(other / "folder")
+        (other / "folder").mkdir()
+        store.publish("folder/file", b"new")
+        assert (mount.path / "folder/file").read_bytes() == b"new"
 
 
 def test_writes_through_rclone_reach_the_store(scratch, host):
