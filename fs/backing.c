@@ -214,19 +214,20 @@ int backing_stat_fresh(int fd, struct backing_stat *out)
 	return examine(fd, "", AT_STATX_FORCE_SYNC, out);
 }
 
-/* The server answers ESTALE, on which the kernel repeats the lookup of a call that has a name. */
-void backing_refresh_name(int directory, const char *name)
+/* The kernel looks a path up again whenever the server answers a call on that path with ESTALE. */
+bool backing_refresh_name(int directory, const char *name)
 {
 	struct statx sx;
 	int fd;
 
 	if (query(directory, name, AT_STATX_DONT_SYNC, &sx) || device_of(&sx) == own_device ||
 	    query(directory, name, AT_STATX_FORCE_SYNC, &sx))
-		return;
-	/* It still describes a deleted file that is open, and refuses only to open it again. */
+		return false;
+	/* A server still describes a deleted file that is open. Only another open gets ESTALE. */
 	if (!sx.stx_nlink && S_ISREG(sx.stx_mode) &&
 	    (fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)) >= 0)
 		close(fd);
+	return S_ISDIR(sx.stx_mode) || S_ISLNK(sx.stx_mode);
 }
 
 int backing_find(int directory, const char *name, struct file_id *id)

@@ -47,8 +47,11 @@ int backing_stat(int fd, const char *name, struct backing_stat *out);
 /* Examines the file @fd, and asks its server rather than trust cached attributes. */
 int backing_stat_fresh(int fd, struct backing_stat *out);
 
-/* Has a remote store's mount look @name up again, if the file that it cached is gone. */
-void backing_refresh_name(int directory, const char *name);
+/*
+ * Makes a remote store's mount look @name up again, if the file that it has cached for that name is
+ * gone. Returns whether a path may go on from there: @name is a directory or a symbolic link.
+ */
+bool backing_refresh_name(int directory, const char *name);
 
 /* The absolute path by which @fd was opened. */
 int backing_path(int fd, char path[PATH_MAX]);

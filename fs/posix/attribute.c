@@ -8,7 +8,6 @@
 #include "fs/posix/copy.h"
 #include "fs/posix/file.h"
 #include "fs/posix/operations.h"
-#include "fs/posix/retry.h"
 
 #define SET_OWNER (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)
 #define SET_TIMES (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)
@@ -40,7 +39,7 @@ static void reply_attributes(fuse_req_t req, struct node *node, int err)
 	}
 	node_drop(node);
 	if (err)
-		reply_result(req, err);
+		reply_node_error(req, node, err);
 	else
 		fuse_reply_attr(req, &stat.st, seconds);
 }

@@ -6,7 +6,6 @@
 #include "fs/posix/copy.h"
 #include "fs/posix/create.h"
 #include "fs/posix/operations.h"
-#include "fs/posix/retry.h"
 
 /*
  * The kernel may still use a deleted inode, for an O_PATH descriptor, a working directory or an

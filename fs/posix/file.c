@@ -11,7 +11,6 @@
 #include "fs/posix/fetching.h"
 #include "fs/posix/lock.h"
 #include "fs/posix/operations.h"
-#include "fs/posix/retry.h"
 #include "fs/quota.h"
 #include "fs/wire.h"
 #include "gpuio/util/stamp.h"
@@ -381,7 +380,7 @@ void fs_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *fi)
 	if (err == -ESTALE)
 		retry_expect(req);
 	if (err) {
-		reply_result(req, err);
+		reply_node_error(req, node, err);
 		return;
 	}
 	choose_data_path(fi);

@@ -145,6 +145,16 @@ bool node_split(struct node *node)
 	return split;
 }
 
+bool node_is_unlisted(const struct node *node)
+{
+	bool unlisted;
+
+	table_lock();
+	unlisted = node->unlisted;
+	table_unlock();
+	return unlisted;
+}
+
 void node_count_listing(struct node *node)
 {
 	table_lock();

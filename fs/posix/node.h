@@ -102,6 +102,7 @@ void node_discard(struct node *node, const struct stat *st);
 
 /* Splits @node off: lookups of its file get a new node from now on. False if it was already. */
 bool node_split(struct node *node);
+bool node_is_unlisted(const struct node *node);
 
 /* Records that the held @node lost a name and, unless @new_parent is NULL, gained another. */
 void node_move(struct node *node, struct node *parent, const char *name, struct node *new_parent,

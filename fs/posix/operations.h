@@ -41,6 +41,15 @@ static inline void reply_result(fuse_req_t req, int err)
 	fuse_reply_err(req, -err);
 }
 
+/* For a request that may have split @node off. That ESTALE says nothing of the store's names. */
+static inline void reply_node_error(fuse_req_t req, const struct node *node, int err)
+{
+	if (node_is_unlisted(node))
+		fuse_reply_err(req, -err);
+	else
+		reply_result(req, err);
+}
+
 /* A system call's result as a count or -errno. */
 static inline ssize_t checked(ssize_t result)
 {

@@ -12,7 +12,7 @@ static struct slot {
 	_Atomic pid_t thread;
 	_Atomic uint64_t deadline_ns;
 	struct node *_Atomic held;
-	_Atomic uint64_t distrust_until_ns; /* for all threads of the slot */
+	_Atomic uint64_t distrust_until_ns;
 } slots[32];
 
 static struct slot *slot_of(fuse_req_t req)
@@ -29,6 +29,7 @@ static bool is_expected(fuse_req_t req)
 
 void retry_distrust_names(fuse_req_t req)
 {
+	slot_of(req)->thread = fuse_req_ctx(req)->pid;
 	slot_of(req)->distrust_until_ns = now_ns() + RETRY_TIMEOUT_NS;
 }
 
@@ -53,6 +54,22 @@ static void drop_expired(void)
 			replace_held(&slots[i], NULL);
 }
 
+/* Each name of the path costs a round trip, so each gives the retry its full time again. */
+static void refresh_if_distrusted(fuse_req_t req, const struct node *parent, const char *name)
+{
+	struct slot *slot = slot_of(req);
+	bool expected, leads_on;
+
+	if (!parent->remote || slot->thread != fuse_req_ctx(req)->pid ||
+	    now_ns() >= slot->distrust_until_ns)
+		return;
+	expected = is_expected(req);
+	leads_on = backing_refresh_name(parent->fd, name);
+	slot->distrust_until_ns = leads_on ? now_ns() + RETRY_TIMEOUT_NS : 0;
+	if (expected)
+		retry_expect(req);
+}
+
 int retry_lookup(fuse_req_t req, struct node *parent, const char *name, struct backing_stat *stat,
 		 struct node **out)
 {
@@ -60,8 +77,7 @@ int retry_lookup(fuse_req_t req, struct node *parent, const char *name, struct b
 	int fd, err;
 
 	drop_expired();
-	if (parent->remote && now_ns() < slot_of(req)->distrust_until_ns)
-		backing_refresh_name(parent->fd, name);
+	refresh_if_distrusted(req, parent, name);
 	if (!is_expected(req))
 		return node_lookup(parent, name, stat, out);
 	fd = backing_find(parent->fd, name, &id);

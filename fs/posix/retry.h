@@ -8,10 +8,10 @@
 
 #include "fs/posix/node.h"
 
-/* Call whenever the thread behind @req gets ESTALE. */
+/* Call when the thread behind @req gets ESTALE because a file is gone from the store. */
 void retry_distrust_names(fuse_req_t req);
 
-/* Call too if that thread may be on its way to an open. */
+/* Call when that thread gets ESTALE for any cause, perhaps on its way to an open. */
 void retry_expect(fuse_req_t req);
 
 /* As node_lookup(). If the thread is expected to retry an open, also holds the node for it. */

@@ -5,7 +5,6 @@
 
 #include "fs/posix/caller.h"
 #include "fs/posix/operations.h"
-#include "fs/posix/retry.h"
 
 #define ACCESS_ACL "system.posix_acl_access"
 #define TRUSTED	   "trusted."
