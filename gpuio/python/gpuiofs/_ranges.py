@@ -43,7 +43,7 @@ class Table:
 def read_ranges(call: Callable[..., None], addresses: Any, sizes: Any, offsets: Any) -> Any:
     """Makes one readv with a File's `call`, and returns the bytes that each range got.
 
-    All are NumPy arrays, of which NumPy makes a table several times as fast as Table does.
+    The columns are NumPy arrays. NumPy interleaves them several times as fast as Table does.
     """
     import numpy
 

@@ -45,7 +45,8 @@ def check_sharing(directory, device):
     # The items of a batch, and how many such batches share a storage.
     for items, sharing in ((1024, 16), (1025, 1), (100_000, 5), (300_000, 1)):
         source = Records(directory / "values.bin", "f4", window=items)
-        batches = [batch.data for batch in BatchLoader(source, 1, device=device)]
+        with torch.inference_mode():
+            batches = [batch.data for batch in BatchLoader(source, 1, device=device)]
         assert max(each.untyped_storage().nbytes() for each in batches) == sharing * items * 4
         assert not any(each.data_ptr() % 16 for each in batches)
         weight = torch.ones(items, device=device, requires_grad=True)
@@ -54,7 +55,8 @@ def check_sharing(directory, device):
         loss.backward()
         batches[1].neg_()
         assert torch.equal(weight.grad, batches[0][0])
-        found = torch.cat(batches).cpu().numpy().ravel()
+        batches[2].mul_(weight)
+        found = torch.cat(batches).detach().cpu().numpy().ravel()
         assert numpy.array_equal(found, values[: len(source) * items])
 
 

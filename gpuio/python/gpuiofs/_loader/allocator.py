@@ -45,7 +45,7 @@ class Allocator:
     """Serves one pass."""
 
     def fill(self, request: Request) -> Iterable[Any]:
-        """Reads on this thread. The consumer's takes an array for each batch from the result."""
+        """Runs on a reading thread. The consumer then iterates over the result's arrays."""
         raise NotImplementedError
 
     def close(self) -> None:

@@ -184,7 +184,7 @@ class Records(Shards):
             message = f"{short[0]}: the file is shorter than a window of {window}, and is left out"
             warn(f"{message} (such files: {len(short)})")
         self._number(counts)
-        # Where each file would have the dataset's first sample.
+        # Sample i lies at its file's origin plus i steps, where i counts through all the files.
         starts = numpy.array([array.start for array in arrays], numpy.int64)
         self._origins = starts - self._starts[:-1] * self._step
 

@@ -21,8 +21,8 @@ from .source import Source
 _MAX_STAGED = 256 << 20
 # The library copies longer ranges out of a resident file by itself, one at a time.
 _MAX_GATHERED = 16 << 10
-# Small batches share an allocation, which costs more than all else for a batch. A batch that is
-# kept holds the others' memory too, so these limit it.
+# Allocating is the largest cost of a small batch, so several share one allocation. These limit
+# the memory that a batch holds if the caller keeps it.
 _SHARED_SIZE, _SHARED_BATCHES = 2 << 20, 16
 _ALIGNMENT = 16  # compiled kernels expect it of their inputs
 
@@ -107,6 +107,14 @@ def _group(request: Request) -> list[list[int]]:
     return [lengths[at : at + count] for at in range(0, len(lengths), count)]
 
 
+def _split(block: Any, lengths: list[int]) -> Any:
+    """Makes no views in autograd's sense, for which a change to one would be a change to all."""
+    if len(lengths) == 1:
+        return [block]
+    with torch.inference_mode(False):
+        return block.unsafe_split_with_sizes(lengths)
+
+
 class GpuAllocator(Allocator):
     """Works on a stream of its own, so that filling a batch waits for no training step.
 
@@ -172,8 +180,7 @@ class GpuAllocator(Allocator):
         blocks.reverse()
         for lengths in groups:
             block, recorded = blocks.pop(), None
-            # After a safe split, a change to one batch would count as a change to all in autograd.
-            for batch in block.unsafe_split_with_sizes(lengths) if len(lengths) > 1 else [block]:
+            for batch in _split(block, lengths):
                 if (handle := current_stream(index)) != recorded:
                     if handle not in self._consumers:  # making a Stream is slow
                         self._consumers[handle] = torch.cuda.current_stream(self._device)
