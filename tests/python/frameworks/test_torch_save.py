@@ -280,6 +280,14 @@ def test_a_record_with_a_damaged_entry_is_not_read(path, before_name, bit):
         load(path)
 
 
+def test_a_record_outside_the_archives_folder_is_damage(path):
+    torch.save(torch.ones(7), path)
+    head, _, tail = path.read_bytes().rpartition(b"state/byteorder")
+    path.write_bytes(head + b"stale/byteorder" + tail)
+    with pytest.raises(FormatError, match="damaged"):
+        load(path)
+
+
 def test_records_that_start_at_one_offset_keep_their_own_sizes(path):
     torch.save([torch.ones(2), torch.arange(9.0)], path)
     data = bytearray(path.read_bytes())

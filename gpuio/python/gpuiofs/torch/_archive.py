@@ -76,7 +76,8 @@ def needs_only_the_bytes(reader: Any) -> bool:
     priorities = [entry[0] for entry in serialization._package_registry if entry[0] <= 20]
     return (
         native
-        and not reader.has_record("constants.pkl")  # TorchScript
+        # TorchScript. Unlike has_record(), the listing also refuses a damaged name.
+        and "constants.pkl" not in reader.get_all_records()
         and priorities == [10, 20]
         and not serialization._serialization_tls.skip_data
         and not torch._C._len_torch_dispatch_stack()  # such as FakeTensorMode
