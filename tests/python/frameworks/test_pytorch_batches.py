@@ -78,7 +78,10 @@ def test_batches_are_typed_tensors(directory, windows, device):
     def load(source, size, **options):
         return BatchLoader(source, size, device=device, **options)
 
-    check_windows(list(load(windows, 64, shuffle=True)))
+    batches = list(load(windows, 64, shuffle=True))
+    check_windows(batches)
+    on_host = [batch.data for batch in batches if batch.data.is_cpu]
+    assert all(data.untyped_storage().nbytes() == data.nbytes for data in on_host)
     check_uneven(directory, load)
     with pytest.raises(TypeError, match="no type >i4"):
         load(Records(directory / "a.tar", ">i4"), 1)
